@@ -1,0 +1,1 @@
+//! Samples in, predicted peak and pool out.

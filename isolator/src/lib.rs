@@ -1,0 +1,1 @@
+//! Cgroups, readings, launching and supervision.

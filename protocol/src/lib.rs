@@ -1,0 +1,1 @@
+//! Resource arithmetic, ids and wire formats.
