@@ -1,1 +1,49 @@
-fn main() {}
+//! Black-box tests of the built `gleaner` binary, on this host and in the guest.
+//!
+//! To add a test, write a function of a [`harness::World`] and list it after what it needs:
+//!
+//! ```ignore
+//! use crate::harness::prelude::*;
+//!
+//! pub fn tests() -> Vec<Test> {
+//!     tests! {
+//!         [] => help_lists_run;
+//!         [Cgroups] => a_task_has_a_memory_limit, another_test;
+//!         [Cgroups, Systemd] => runs_only_in_the_guest;
+//!     }
+//! }
+//!
+//! fn a_task_has_a_memory_limit(world: &World) {
+//!     let up = world.up().fixed_pool("cpus:1;mem:256").start();
+//!     let id = up.client("run --detach --mem 64M").workload("hold 10 pid ready stay").ok();
+//!     let cgroup = Cgroup::of(world.wait_for_pid("ready"));
+//!     assert_eq!(cgroup.memory_limit(), Some(64 << 20));
+//!     up.client("kill").arg(&id).ok();
+//!     wait_until("the task's cgroup is gone", || !cgroup.exists());
+//! }
+//! ```
+//!
+//! A new file gets a `mod` line and a line in `main` below. A test fails by panicking; the
+//! harness then prints the daemons' logs, and cleans up either way. Tests run side by side and
+//! on busy machines, so wait on conditions and never on the clock. The guest has a shell and
+//! coreutils but no Python: `workloads.rs` lists what the test binary can do as a task.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+#[macro_use]
+mod harness;
+mod workloads;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|mode| mode == workloads::MODE)
+    {
+        return workloads::main();
+    }
+    let mut all = Vec::new();
+    all.extend(harness::self_tests::tests());
+    harness::run(all)
+}
