@@ -1,1 +1,50 @@
-//! Resource arithmetic, ids and wire formats.
+//! Resource arithmetic, ids and wire formats: what every other part of gleaner agrees on.
+
+pub mod attributes;
+pub mod client;
+pub mod dial;
+pub mod host;
+pub mod ids;
+pub mod link;
+pub mod mesos;
+pub mod recordio;
+pub mod resources;
+pub mod size;
+pub mod task;
+pub mod text;
+pub mod time;
+
+/// prost's output, nested as the packages are, because it refers to them by relative paths.
+#[allow(clippy::all, clippy::cast_possible_truncation)]
+mod generated {
+    pub mod gleaner {
+        pub mod client {
+            tonic::include_proto!("gleaner.client");
+        }
+        pub mod link {
+            tonic::include_proto!("gleaner.link");
+        }
+    }
+
+    pub mod mesos {
+        pub mod v1 {
+            tonic::include_proto!("mesos.v1");
+
+            pub mod allocator {
+                tonic::include_proto!("mesos.v1.allocator");
+            }
+            pub mod maintenance {
+                tonic::include_proto!("mesos.v1.maintenance");
+            }
+            pub mod master {
+                tonic::include_proto!("mesos.v1.master");
+            }
+            pub mod quota {
+                tonic::include_proto!("mesos.v1.quota");
+            }
+            pub mod scheduler {
+                tonic::include_proto!("mesos.v1.scheduler");
+            }
+        }
+    }
+}

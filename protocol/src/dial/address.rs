@@ -1,0 +1,123 @@
+//! Where a master is: as the user wrote it, or as found on this host.
+
+use std::net::Ipv6Addr;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{env, fmt, fs};
+
+use nix::unistd::geteuid;
+
+use crate::size::ParseError;
+
+const DEFAULT_PORT: u16 = 5050;
+const SYSTEM_SOCKET: &str = "/run/gleaner/master.sock";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MasterAddress {
+    Unix(PathBuf),
+    /// `host:port`, with an IPv6 address in brackets.
+    Tcp(String),
+}
+
+impl FromStr for MasterAddress {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        const FORMS: &str = "write http://HOST:PORT or unix:/PATH";
+        let text = text.trim();
+        let refuse = |problem: &str| ParseError::new(text, format!("{problem}; {FORMS}"));
+        let path = text
+            .strip_prefix("unix://")
+            .or_else(|| text.strip_prefix("unix:"));
+        if let Some(path) = path.or_else(|| text.starts_with('/').then_some(text)) {
+            return if path.is_empty() {
+                Err(refuse("has no path"))
+            } else {
+                Ok(Self::Unix(path.into()))
+            };
+        }
+        let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
+        match scheme.to_ascii_lowercase().as_str() {
+            "http" => parse_authority(rest.trim_end_matches('/'))
+                .map(Self::Tcp)
+                .map_err(refuse),
+            "https" => Err(refuse("needs TLS, which is not supported yet")),
+            "zk" => Err(refuse("needs ZooKeeper, which is not supported")),
+            _ => Err(refuse("has an unknown scheme")),
+        }
+    }
+}
+
+fn parse_authority(text: &str) -> Result<String, &'static str> {
+    if text.parse::<Ipv6Addr>().is_ok() {
+        return Ok(format!("[{text}]:{DEFAULT_PORT}"));
+    }
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
+        _ => (text, None),
+    };
+    let is_host = match host
+        .strip_prefix('[')
+        .and_then(|host| host.strip_suffix(']'))
+    {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => {
+            host.contains(|c: char| !c.is_ascii_digit())
+                && host
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        }
+    };
+    if !is_host {
+        return Err("has no valid host");
+    }
+    match port.map_or(Ok(DEFAULT_PORT), str::parse) {
+        Ok(port @ 1..) => Ok(format!("{host}:{port}")),
+        _ => Err("must end with a port from 1 to 65535"),
+    }
+}
+
+impl fmt::Display for MasterAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+            Self::Tcp(authority) => write!(f, "http://{authority}"),
+        }
+    }
+}
+
+/// Where a master that this user starts listens, unless told otherwise.
+pub fn default_socket() -> PathBuf {
+    if geteuid().is_root() {
+        return SYSTEM_SOCKET.into();
+    }
+    runtime_socket().unwrap_or_else(tmp_socket)
+}
+
+fn runtime_socket() -> Option<PathBuf> {
+    let directory = PathBuf::from(env::var_os("XDG_RUNTIME_DIR")?);
+    // After `su`, the variable still names the previous user's directory.
+    (directory.is_absolute() && is_ours(&directory)).then(|| directory.join("gleaner/master.sock"))
+}
+
+fn tmp_socket() -> PathBuf {
+    format!("/tmp/gleaner-{}/master.sock", geteuid()).into()
+}
+
+fn is_ours(directory: &Path) -> bool {
+    fs::symlink_metadata(directory)
+        .is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw())
+}
+
+/// The user's own master if it is running, and otherwise the system's.
+pub fn find_local_master() -> Option<MasterAddress> {
+    // Anyone can make a directory in /tmp, and a job's environment would be sent to its socket.
+    let own = [default_socket(), tmp_socket()];
+    own.into_iter()
+        .filter(|socket| socket.parent().is_some_and(is_ours))
+        .chain([SYSTEM_SOCKET.into()])
+        .find(|socket| UnixStream::connect(socket).is_ok())
+        .map(MasterAddress::Unix)
+}

@@ -1,0 +1,101 @@
+//! Reaching a master's gRPC services, for clients and agents alike.
+
+mod address;
+mod credential;
+
+use std::error::Error;
+use std::iter::successors;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+
+pub use self::address::{MasterAddress, default_socket, find_local_master};
+pub use self::credential::{Credential, CredentialError};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// What a generated client is built on. Clones share one connection, which is dialled again
+/// by the first call after it breaks.
+pub type Connection = InterceptedService<Channel, BasicAuth>;
+
+/// Adds a credential, if there is one, to every call.
+#[derive(Clone, Debug)]
+pub struct BasicAuth(Option<AsciiMetadataValue>);
+
+impl BasicAuth {
+    fn new(credential: Option<&Credential>) -> Self {
+        Self(credential.and_then(|Credential { principal, secret }| {
+            let encoded = STANDARD.encode(format!("{principal}:{secret}"));
+            let mut value = AsciiMetadataValue::try_from(format!("Basic {encoded}")).ok()?;
+            value.set_sensitive(true);
+            Some(value)
+        }))
+    }
+}
+
+impl Interceptor for BasicAuth {
+    fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
+        if let Some(value) = &self.0 {
+            request
+                .metadata_mut()
+                .insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach the master at {address}: {cause}")]
+pub struct DialError {
+    address: MasterAddress,
+    cause: String,
+}
+
+pub async fn connect(
+    address: &MasterAddress,
+    credential: Option<&Credential>,
+) -> Result<Connection, DialError> {
+    let channel = open(address).await.map_err(|error| {
+        // The layers above the operating system's error only say "transport error".
+        let innermost = successors(Some(&error as &dyn Error), |&error| error.source()).last();
+        DialError {
+            address: address.clone(),
+            cause: innermost.unwrap_or(&error).to_string(),
+        }
+    })?;
+    Ok(InterceptedService::new(channel, BasicAuth::new(credential)))
+}
+
+async fn open(address: &MasterAddress) -> Result<Channel, tonic::transport::Error> {
+    match address {
+        MasterAddress::Tcp(_) => {
+            Endpoint::from_shared(address.to_string())?
+                .connect_timeout(CONNECT_TIMEOUT)
+                .tcp_keepalive(Some(KEEPALIVE))
+                .tcp_keepalive_interval(Some(KEEPALIVE))
+                .tcp_keepalive_retries(Some(3))
+                .connect()
+                .await
+        }
+        MasterAddress::Unix(path) => {
+            let path = path.clone();
+            let connector = tower::service_fn(move |_| {
+                let connecting = UnixStream::connect(path.clone());
+                async { connecting.await.map(TokioIo::new) }
+            });
+            // The URL only names the authority in requests.
+            Endpoint::from_static("http://localhost")
+                .connect_timeout(CONNECT_TIMEOUT)
+                .connect_with_connector(connector)
+                .await
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Identifiers and role names. An id that exists is safe to use as a file name.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::text::quoted;
+
+const MAX_ID_BYTES: usize = 255;
+const MAX_ROLE_BYTES: usize = 1024;
+
+/// Why some text cannot be an id or a role.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text} is not a valid {kind}: {rule}")]
+pub struct IdError {
+    kind: &'static str,
+    text: String,
+    rule: &'static str,
+}
+
+pub(crate) fn validate_id(kind: &'static str, text: &str) -> Result<(), IdError> {
+    let rule = if text.is_empty() || text.len() > MAX_ID_BYTES {
+        "it must have 1 to 255 bytes"
+    } else if text == "." || text == ".." {
+        "it must not be . or .."
+    } else if text.contains(['/', '\\']) {
+        "it must not contain a slash or a backslash"
+    } else if text.contains(char::is_control) {
+        "it must not contain a control character"
+    } else {
+        return Ok(());
+    };
+    Err(IdError {
+        kind,
+        text: quoted(text),
+        rule,
+    })
+}
+
+/// A role is `*`, or a path such as `ads/batch`.
+pub fn validate_role(role: &str) -> Result<(), IdError> {
+    let rule = if role == "*" {
+        return Ok(());
+    } else if role.is_empty() || role.len() > MAX_ROLE_BYTES {
+        "it must have 1 to 1024 bytes"
+    } else if role.contains(|c: char| c.is_control() || c.is_whitespace() || c == '\\') {
+        "it must not contain a space, a backslash or a control character"
+    } else if role
+        .split('/')
+        .any(|part| matches!(part, "" | "." | ".." | "*"))
+    {
+        "no part between slashes may be empty, ., .. or *"
+    } else if role.split('/').any(|part| part.starts_with('-')) {
+        "no part may start with a dash"
+    } else {
+        return Ok(());
+    };
+    Err(IdError {
+        kind: "role",
+        text: quoted(role),
+        rule,
+    })
+}
+
+pub(crate) fn is_descendant_role(role: &str, ancestor: &str) -> bool {
+    role.strip_prefix(ancestor)
+        .is_some_and(|rest| rest.starts_with('/'))
+}
+
+fn uuid_text(number: u128) -> String {
+    let mut text = format!("{number:032x}");
+    for at in [20, 16, 12, 8] {
+        text.insert(at, '-');
+    }
+    text
+}
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident, $kind:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        #[serde(transparent)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn new(text: &str) -> Result<Self, IdError> {
+                validate_id($kind, text).map(|()| Self(text.into()))
+            }
+
+            /// The number, written as a UUID is.
+            pub fn from_number(number: u128) -> Self {
+                Self(uuid_text(number).into())
+            }
+
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = IdError;
+
+            fn from_str(text: &str) -> Result<Self, IdError> {
+                Self::new(text)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                Self::new(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+id! {
+    /// Made by an agent at its first start.
+    AgentId, "agent id"
+}
+id! {
+    /// Given to a framework when it first subscribes.
+    FrameworkId, "framework id"
+}
+id! {
+    /// Chosen by a framework, which may use it again once the task has ended.
+    TaskId, "task id"
+}
+id! {
+    /// Made by the master for each launch, and never used again.
+    ContainerId, "container id"
+}
+id! {
+    /// Made by the master for each offer.
+    OfferId, "offer id"
+}

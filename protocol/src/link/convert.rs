@@ -1,0 +1,427 @@
+//! The link's messages to and from the wire. Nothing that a peer sent is trusted until here.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::messages::{AgentInfo, Hello, Output, ReadOutput, ToAgent, ToMaster, Usage, Welcome};
+use super::wire::{self, to_agent, to_master};
+use crate::ids::IdError;
+use crate::mesos::convert::{
+    Format, attribute_from_wire, attributes_to_wire, resources_from_wire, resources_to_wire,
+};
+use crate::mesos::{DecodeError, v1};
+use crate::resources::Resources;
+use crate::size::Size;
+
+/// A message from the other side cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WireError {
+    #[error("the peer sent a kind of message that this version does not know")]
+    UnknownMessage,
+    #[error("the peer sent an invalid message: {0}")]
+    Invalid(DecodeError),
+}
+
+impl WireError {
+    /// Such a message is a newer peer's, and can be skipped.
+    pub fn is_unknown_message(&self) -> bool {
+        *self == Self::UnknownMessage
+    }
+}
+
+/// A field that must be set, converted.
+pub(super) fn required<W, T>(field: &str, wire: Option<W>) -> Result<T, DecodeError>
+where
+    T: TryFrom<W, Error = DecodeError>,
+{
+    let wire = wire.ok_or_else(|| DecodeError::missing(field))?;
+    T::try_from(wire).map_err(|error| error.within(field))
+}
+
+fn list<W, T>(
+    field: &str,
+    items: Vec<W>,
+    convert: impl Fn(W) -> Result<T, DecodeError>,
+) -> Result<Vec<T>, DecodeError> {
+    let convert = |(index, item)| convert(item).map_err(|error| error.in_item(field, index));
+    items.into_iter().enumerate().map(convert).collect()
+}
+
+pub(super) fn id<T: FromStr<Err = IdError>>(field: &str, text: &str) -> Result<T, DecodeError> {
+    text.parse().map_err(|error| DecodeError::at(field, error))
+}
+
+fn size(field: &str, wire: Option<wire::Size>) -> Result<Size, DecodeError> {
+    wire.map(Size::from)
+        .ok_or_else(|| DecodeError::missing(field))
+}
+
+pub(super) fn resource_list(resources: &Resources) -> Vec<v1::Resource> {
+    resources_to_wire(resources, Format::Refinement, None)
+}
+
+impl From<ToMaster> for wire::ToMaster {
+    fn from(message: ToMaster) -> Self {
+        use to_master::Message;
+        let message = match message {
+            ToMaster::Hello(hello) => Message::Hello((*hello).into()),
+            ToMaster::Heartbeat => Message::Heartbeat(wire::Heartbeat {}),
+            ToMaster::Pool(pool) => Message::Pool(pool.into()),
+            ToMaster::Update(update) => Message::Update(update.into()),
+            ToMaster::Output(output) => Message::Output(output.into()),
+            ToMaster::Usage(usage) => Message::Usage(usage.into()),
+        };
+        Self {
+            message: Some(message),
+        }
+    }
+}
+
+impl TryFrom<wire::ToMaster> for ToMaster {
+    type Error = WireError;
+
+    fn try_from(wire: wire::ToMaster) -> Result<Self, WireError> {
+        use to_master::Message;
+        match wire.message.ok_or(WireError::UnknownMessage)? {
+            Message::Hello(hello) => required("hello", Some(hello))
+                .map(Box::new)
+                .map(Self::Hello),
+            Message::Heartbeat(_) => Ok(Self::Heartbeat),
+            Message::Pool(pool) => Ok(Self::Pool(pool.into())),
+            Message::Update(update) => required("update", Some(update)).map(Self::Update),
+            Message::Output(output) => Ok(Self::Output(output.into())),
+            Message::Usage(usage) => required("usage", Some(usage)).map(Self::Usage),
+        }
+        .map_err(WireError::Invalid)
+    }
+}
+
+impl From<ToAgent> for wire::ToAgent {
+    fn from(message: ToAgent) -> Self {
+        use to_agent::Message;
+        let message = match message {
+            ToAgent::Welcome(welcome) => Message::Welcome(welcome.into()),
+            ToAgent::Heartbeat => Message::Heartbeat(wire::Heartbeat {}),
+            ToAgent::Desire(container) => Message::Desire((*container).into()),
+            ToAgent::Acknowledge {
+                container_id,
+                sequence,
+            } => {
+                let container_id = container_id.to_string();
+                Message::Acknowledge(wire::Acknowledge {
+                    container_id,
+                    sequence,
+                })
+            }
+            ToAgent::ReadOutput(read) => Message::ReadOutput(read.into()),
+            ToAgent::CloseOutput { reader } => Message::CloseOutput(wire::CloseOutput { reader }),
+            ToAgent::Discard(ids) => Message::Discard(wire::Discard {
+                container_ids: ids.iter().map(ToString::to_string).collect(),
+            }),
+            ToAgent::QueryUsage { query } => Message::QueryUsage(wire::QueryUsage { query }),
+        };
+        Self {
+            message: Some(message),
+        }
+    }
+}
+
+impl TryFrom<wire::ToAgent> for ToAgent {
+    type Error = WireError;
+
+    fn try_from(wire: wire::ToAgent) -> Result<Self, WireError> {
+        use to_agent::Message;
+        match wire.message.ok_or(WireError::UnknownMessage)? {
+            Message::Welcome(welcome) => required("welcome", Some(welcome)).map(Self::Welcome),
+            Message::Heartbeat(_) => Ok(Self::Heartbeat),
+            Message::Desire(container) => required("desire", Some(container))
+                .map(Box::new)
+                .map(Self::Desire),
+            Message::Acknowledge(wire::Acknowledge {
+                container_id,
+                sequence,
+            }) => id("acknowledge.container_id", &container_id).map(|container_id| {
+                Self::Acknowledge {
+                    container_id,
+                    sequence,
+                }
+            }),
+            Message::ReadOutput(read) => required("read_output", Some(read)).map(Self::ReadOutput),
+            Message::CloseOutput(wire::CloseOutput { reader }) => Ok(Self::CloseOutput { reader }),
+            Message::Discard(wire::Discard { container_ids }) => {
+                let parse = |text: String| text.parse().map_err(DecodeError::new);
+                list("discard.container_ids", container_ids, parse).map(Self::Discard)
+            }
+            Message::QueryUsage(wire::QueryUsage { query }) => Ok(Self::QueryUsage { query }),
+        }
+        .map_err(WireError::Invalid)
+    }
+}
+
+impl From<Hello> for wire::Hello {
+    fn from(hello: Hello) -> Self {
+        Self {
+            link_version: hello.link_version,
+            agent_id: hello.agent_id.to_string(),
+            key: hello.key,
+            info: Some(hello.info.into()),
+            pool: hello.pool.map(Into::into),
+            containers: hello.containers.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl TryFrom<wire::Hello> for Hello {
+    type Error = DecodeError;
+
+    fn try_from(wire: wire::Hello) -> Result<Self, DecodeError> {
+        Ok(Self {
+            link_version: wire.link_version,
+            agent_id: id("agent_id", &wire.agent_id)?,
+            key: wire.key,
+            info: required("info", wire.info)?,
+            pool: wire.pool.map(Into::into),
+            containers: list("containers", wire.containers, TryInto::try_into)?,
+        })
+    }
+}
+
+impl From<AgentInfo> for wire::AgentInfo {
+    fn from(info: AgentInfo) -> Self {
+        Self {
+            hostname: info.hostname,
+            node_name: info.node_name,
+            port: info.port.into(),
+            version: info.version,
+            resources: resource_list(&info.resources),
+            attributes: attributes_to_wire(&info.attributes),
+            capacity: Some(info.capacity.into()),
+            largest_pool: Some(info.largest_pool.into()),
+            estimator: info.estimator,
+            isolation: info.isolation,
+        }
+    }
+}
+
+impl TryFrom<wire::AgentInfo> for AgentInfo {
+    type Error = DecodeError;
+
+    fn try_from(wire: wire::AgentInfo) -> Result<Self, DecodeError> {
+        Ok(Self {
+            hostname: wire.hostname,
+            node_name: wire.node_name,
+            port: wire
+                .port
+                .try_into()
+                .map_err(|_| DecodeError::at("port", "is above 65535"))?,
+            version: wire.version,
+            resources: resources_from_wire(&wire.resources)?,
+            attributes: list("attributes", wire.attributes, attribute_from_wire)?,
+            capacity: size("capacity", wire.capacity)?,
+            largest_pool: size("largest_pool", wire.largest_pool)?,
+            estimator: wire.estimator,
+            isolation: wire.isolation,
+        })
+    }
+}
+
+impl From<Welcome> for wire::Welcome {
+    fn from(welcome: Welcome) -> Self {
+        Self {
+            link_version: welcome.link_version,
+            heartbeat_interval: Some(welcome.heartbeat_interval.into()),
+            host_key: welcome.host_key,
+            master_uid: welcome.master_uid,
+        }
+    }
+}
+
+impl TryFrom<wire::Welcome> for Welcome {
+    type Error = DecodeError;
+
+    fn try_from(wire: wire::Welcome) -> Result<Self, DecodeError> {
+        Ok(Self {
+            link_version: wire.link_version,
+            heartbeat_interval: required("heartbeat_interval", wire.heartbeat_interval)?,
+            host_key: wire.host_key,
+            master_uid: wire.master_uid,
+        })
+    }
+}
+
+impl From<ReadOutput> for wire::ReadOutput {
+    fn from(read: ReadOutput) -> Self {
+        let ReadOutput {
+            reader,
+            container_id,
+            follow,
+            stdout_offset,
+            stderr_offset,
+        } = read;
+        Self {
+            reader,
+            container_id: container_id.to_string(),
+            follow,
+            stdout_offset,
+            stderr_offset,
+        }
+    }
+}
+
+impl TryFrom<wire::ReadOutput> for ReadOutput {
+    type Error = DecodeError;
+
+    fn try_from(wire: wire::ReadOutput) -> Result<Self, DecodeError> {
+        let wire::ReadOutput {
+            reader,
+            container_id,
+            follow,
+            stdout_offset,
+            stderr_offset,
+        } = wire;
+        let container_id = id("container_id", &container_id)?;
+        Ok(Self {
+            reader,
+            container_id,
+            follow,
+            stdout_offset,
+            stderr_offset,
+        })
+    }
+}
+
+impl From<Output> for wire::Output {
+    fn from(output: Output) -> Self {
+        let Output {
+            reader,
+            stdout,
+            stderr,
+            stdout_dropped,
+            stderr_dropped,
+            last,
+            error,
+        } = output;
+        Self {
+            reader,
+            stdout,
+            stderr,
+            stdout_dropped,
+            stderr_dropped,
+            last,
+            error,
+        }
+    }
+}
+
+impl From<wire::Output> for Output {
+    fn from(wire: wire::Output) -> Self {
+        let wire::Output {
+            reader,
+            stdout,
+            stderr,
+            stdout_dropped,
+            stderr_dropped,
+            last,
+            error,
+        } = wire;
+        Self {
+            reader,
+            stdout,
+            stderr,
+            stdout_dropped,
+            stderr_dropped,
+            last,
+            error,
+        }
+    }
+}
+
+impl From<Usage> for wire::Usage {
+    fn from(usage: Usage) -> Self {
+        let containers = usage
+            .containers
+            .into_iter()
+            .map(|(id, size)| wire::usage::OfContainer {
+                container_id: id.to_string(),
+                size: Some(size.into()),
+            });
+        Self {
+            query: usage.query,
+            host_load: usage.host_load.map(Into::into),
+            guaranteed: usage.guaranteed.map(Into::into),
+            revocable: usage.revocable.map(Into::into),
+            cache_bytes: usage.cache_bytes,
+            containers: containers.collect(),
+            warnings: usage.warnings,
+        }
+    }
+}
+
+impl TryFrom<wire::Usage> for Usage {
+    type Error = DecodeError;
+
+    fn try_from(wire: wire::Usage) -> Result<Self, DecodeError> {
+        Ok(Self {
+            query: wire.query,
+            host_load: wire.host_load.map(Into::into),
+            guaranteed: wire.guaranteed.map(Into::into),
+            revocable: wire.revocable.map(Into::into),
+            cache_bytes: wire.cache_bytes,
+            containers: list("containers", wire.containers, |usage| {
+                Ok((
+                    id("container_id", &usage.container_id)?,
+                    size("size", usage.size)?,
+                ))
+            })?,
+            warnings: wire.warnings,
+        })
+    }
+}
+
+impl From<Size> for wire::Size {
+    fn from(
+        Size {
+            millicpus,
+            mem_bytes,
+        }: Size,
+    ) -> Self {
+        Self {
+            millicpus,
+            mem_bytes,
+        }
+    }
+}
+
+impl From<wire::Size> for Size {
+    fn from(
+        wire::Size {
+            millicpus,
+            mem_bytes,
+        }: wire::Size,
+    ) -> Self {
+        Self {
+            millicpus,
+            mem_bytes,
+        }
+    }
+}
+
+impl From<Duration> for wire::Duration {
+    fn from(duration: Duration) -> Self {
+        Self {
+            seconds: duration.as_secs(),
+            nanos: duration.subsec_nanos(),
+        }
+    }
+}
+
+impl TryFrom<wire::Duration> for Duration {
+    type Error = DecodeError;
+
+    fn try_from(wire::Duration { seconds, nanos }: wire::Duration) -> Result<Self, DecodeError> {
+        if nanos >= 1_000_000_000 {
+            return Err(DecodeError::at("nanos", "is a second or more"));
+        }
+        Ok(Self::new(seconds, nanos))
+    }
+}

@@ -1,0 +1,159 @@
+//! What agent and master say to each other.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::attributes::Attribute;
+use crate::ids::{AgentId, ContainerId};
+use crate::resources::Resources;
+use crate::size::Size;
+use crate::task::{Container, Status};
+
+/// Raised only for a change that an older peer cannot ignore. Either side refuses a newer one.
+pub const LINK_VERSION: u32 = 1;
+
+/// The most output that one [`Output`] carries for each stream.
+pub const OUTPUT_CHUNK_BYTES: usize = 256 * 1024;
+
+/// The largest encoded message, which a [`Hello`] from a full host must fit in.
+pub const MAX_MESSAGE_BYTES: usize = 64 * 1024 * 1024;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ToMaster {
+    /// First on every connection.
+    Hello(Box<Hello>),
+    Heartbeat,
+    /// The whole revocable total, what revocable tasks hold included. Sent only on change.
+    Pool(Size),
+    Update(Update),
+    Output(Output),
+    Usage(Usage),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ToAgent {
+    /// The answer to `Hello`. A refusal is a gRPC error instead: `Unauthenticated`,
+    /// `PermissionDenied` or `FailedPrecondition`, with a message for the operator.
+    Welcome(Welcome),
+    /// The answer to `Heartbeat`.
+    Heartbeat,
+    /// After `Welcome`, the master repeats this for every container that has not ended.
+    Desire(Box<Container>),
+    /// The master has stored this container's updates up to `sequence`. Once that covers the
+    /// terminal one, it never desires the container again and the agent may forget it.
+    Acknowledge {
+        container_id: ContainerId,
+        sequence: u64,
+    },
+    /// Asks for exactly one [`Output`].
+    ReadOutput(ReadOutput),
+    /// The reader has gone. So have all readers when the link drops.
+    CloseOutput { reader: u64 },
+    /// Nobody wants these ended containers' sandboxes any more.
+    Discard(Vec<ContainerId>),
+    /// Asks for one [`Usage`].
+    QueryUsage { query: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hello {
+    pub link_version: u32,
+    /// Made by the agent at its first start.
+    pub agent_id: AgentId,
+    /// A secret made with the id. The master binds the id to it, so that no other agent can
+    /// speak for this one's tasks.
+    pub key: String,
+    pub info: AgentInfo,
+    /// `None` until there is a reading to lend on.
+    pub pool: Option<Size>,
+    /// Every container that is running or has an unacknowledged update, as last desired.
+    /// Those updates are sent again after `Welcome`.
+    pub containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct AgentInfo {
+    pub hostname: String,
+    /// The kernel's name for the host, by which a job stays where it was submitted.
+    pub node_name: String,
+    pub port: u16,
+    pub version: String,
+    /// The regular total.
+    pub resources: Resources,
+    pub attributes: Vec<Attribute>,
+    pub capacity: Size,
+    /// The most that the estimator could ever lend here.
+    pub largest_pool: Size,
+    pub estimator: String,
+    /// As in "cgroup v2, systemd slices".
+    pub isolation: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Welcome {
+    pub link_version: u32,
+    /// Either side gives up on the connection after three intervals of silence.
+    pub heartbeat_interval: Duration,
+    /// The master's [`crate::host::host_key`]. An agent never sends its own, so only a master
+    /// on the same host can match it.
+    pub host_key: String,
+    /// The master's account. No task runs as it if it is a system account.
+    pub master_uid: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Update {
+    pub container_id: ContainerId,
+    /// From 1, for each container.
+    pub sequence: u64,
+    pub status: Status,
+    /// What the kernel has confirmed, once anything has been applied.
+    pub applied: Option<Applied>,
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Applied {
+    pub generation: u64,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReadOutput {
+    /// The first request with a new number opens a reader, which lasts until its last chunk
+    /// or `CloseOutput`.
+    pub reader: u64,
+    pub container_id: ContainerId,
+    /// Wait for more until the container has ended, and keep unread output from rotation.
+    pub follow: bool,
+    pub stdout_offset: u64,
+    pub stderr_offset: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Output {
+    pub reader: u64,
+    pub stdout: Bytes,
+    pub stderr: Bytes,
+    /// Bytes between the requested offset and this chunk that were rotated away.
+    pub stdout_dropped: u64,
+    pub stderr_dropped: u64,
+    /// Nothing follows, and the reader is closed.
+    pub last: bool,
+    /// Why the output cannot be read; also `last`.
+    pub error: Option<String>,
+}
+
+/// The latest readings. Memory is the working set; `None` is unknown, never zero.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub query: u64,
+    pub host_load: Option<Size>,
+    pub guaranteed: Option<Size>,
+    pub revocable: Option<Size>,
+    /// Reclaimable file cache in the agent's scope.
+    pub cache_bytes: Option<u64>,
+    pub containers: Vec<(ContainerId, Size)>,
+    /// Protections that the host lacks, and why nothing is lent if that is so.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,10 @@
+//! The agent link: the messages that both sides work with, and their form on the wire.
+
+mod containers;
+mod convert;
+mod messages;
+mod statuses;
+
+pub use self::convert::WireError;
+pub use self::messages::*;
+pub use crate::generated::gleaner::link as wire;

@@ -1,0 +1,204 @@
+//! What a task is, and what can become of it, in the terms that master and agent share.
+//!
+//! Both store these types as JSON, so a renamed field or variant is a change of format.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{ContainerId, FrameworkId, TaskId};
+use crate::resources::Resources;
+use crate::text::OsText;
+use crate::time::Timestamp;
+
+/// A container as the master wants it. A higher `generation` replaces a lower one, so
+/// repeats and late arrivals are harmless.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub id: ContainerId,
+    /// From 1.
+    pub generation: u64,
+    pub goal: Goal,
+    /// The desired size.
+    pub resources: Resources,
+    pub limits: Limits,
+    pub task: TaskSpec,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    Run,
+    /// SIGTERM, and SIGKILL after `grace`.
+    Stop {
+        grace: Duration,
+    },
+}
+
+/// Ceilings that differ from the container's size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    /// Without one, the container may use any idle CPU.
+    pub millicpus: Option<u64>,
+    pub memory: MemoryLimit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryLimit {
+    /// The memory in the container's resources.
+    #[default]
+    AtSize,
+    Bytes(u64),
+    Unlimited,
+}
+
+/// The part of a container that never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskSpec {
+    pub framework_id: FrameworkId,
+    pub task_id: TaskId,
+    pub name: String,
+    pub role: String,
+    pub command: Command,
+    pub user: User,
+    /// Counted from the start of the command.
+    pub timeout: Option<Duration>,
+    /// Between SIGTERM and SIGKILL, unless the request to stop gives its own.
+    pub grace: Duration,
+    /// Keep the output after the end until told to discard it, while the disk allows.
+    pub keep_output: bool,
+    /// A follower is on its way: wait a little for it before dropping any output.
+    pub follower_expected: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Command {
+    /// Looked up on the task's own `PATH` unless it holds a slash.
+    pub program: OsText,
+    /// With `argv[0]`.
+    pub argv: Vec<OsText>,
+    /// The agent adds `TMPDIR`, the `MESOS_` variables, and defaults for `PATH`, `HOME`,
+    /// `USER` and `LOGNAME`.
+    pub environment: Vec<(OsText, OsText)>,
+    /// The sandbox, if unset.
+    pub workdir: Option<OsText>,
+    pub umask: Option<u32>,
+}
+
+/// Whom the master asks to run a task as. The agent decides.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub name: String,
+    /// Set when the user is the very client that submitted the task on the master's Unix
+    /// socket. It means something only on the master's own host.
+    pub local: Option<LocalUser>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LocalUser {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    Staging,
+    Running,
+    Killing,
+    /// Exited with 0, and was never told to stop.
+    Finished,
+    Failed,
+    Killed,
+    /// The request was invalid or not allowed.
+    Error,
+    /// Never started, through no fault of the request.
+    Dropped,
+    /// Preempted, or lost with its host.
+    Gone,
+    Unreachable,
+    Unknown,
+}
+
+impl TaskState {
+    pub fn is_terminal(self) -> bool {
+        use TaskState::{Dropped, Error, Failed, Finished, Gone, Killed};
+        matches!(self, Finished | Failed | Killed | Error | Dropped | Gone)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// With `Gone`.
+    Preempted,
+    /// With `Failed`: its own limit caused an OOM kill.
+    MemoryLimit,
+    /// With `Failed`.
+    TimedOut,
+    /// With `Killed`: stopped before it had started.
+    KilledDuringLaunch,
+    /// With `Error`: the host has no such user, or will not run tasks as that user.
+    UserRefused,
+    /// With `Failed`: the working directory is missing or closed to the user.
+    NoDirectory,
+    /// With `Failed`.
+    NoProgram,
+    /// With `Failed`: the program is there, but cannot be run.
+    NotExecutable,
+    /// With `Dropped`: no room on the host just now, as when host load holds the memory.
+    NoRoom,
+    /// With `Failed`: any other failure to start.
+    LaunchFailed,
+    /// With `Gone`: the host rebooted, the supervisor died or `gleaner up` was stopped.
+    AgentRestarted,
+    AgentRemoved,
+    AgentReregistered,
+    FrameworkRemoved,
+    InvalidOffers,
+    TaskInvalid,
+    TaskUnauthorized,
+    Reconciliation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(u8),
+    Signal(u8),
+}
+
+/// A step in a task's life.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub state: TaskState,
+    pub reason: Option<Reason>,
+    /// For people: the cause, with the readings behind it. It starts in lower case and
+    /// reads well after "revoked: " or "failed: ".
+    pub message: String,
+    pub time: Timestamp,
+    pub exit: Option<Exit>,
+    /// The largest working set that the agent saw.
+    pub peak_mem_bytes: Option<u64>,
+}
+
+impl Status {
+    pub fn new(state: TaskState, time: Timestamp) -> Self {
+        Self {
+            state,
+            reason: None,
+            message: String::new(),
+            time,
+            exit: None,
+            peak_mem_bytes: None,
+        }
+    }
+
+    #[must_use]
+    pub fn because(mut self, reason: Reason, message: impl Into<String>) -> Self {
+        self.reason = Some(reason);
+        self.message = message.into();
+        self
+    }
+}
