@@ -32,6 +32,10 @@
 
 #[macro_use]
 mod harness;
+mod auth;
+mod batches;
+mod hosts;
+mod jobs;
 mod workloads;
 
 use std::process::ExitCode;
@@ -45,5 +49,9 @@ fn main() -> ExitCode {
     }
     let mut all = Vec::new();
     all.extend(harness::self_tests::tests());
+    all.extend(auth::tests());
+    all.extend(batches::tests());
+    all.extend(hosts::tests());
+    all.extend(jobs::tests());
     harness::run(all)
 }

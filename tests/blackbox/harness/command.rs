@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use nix::sched::{CloneFlags, unshare};
-use nix::unistd::{User, setgid, setgroups, sethostname, setuid};
+use nix::unistd::{Gid, Uid, User, setgid, setgroups, sethostname, setuid};
 use serde_json::Value;
 
 use super::cgroup::Cgroup;
@@ -23,7 +23,7 @@ pub struct Cmd {
     world: World,
     command: Command,
     cgroup: Option<Cgroup>,
-    user: Option<User>,
+    user: Option<(Uid, Gid)>,
     node_name: Option<String>,
     stdout: Option<Stdio>,
     stderr: Option<Stdio>,
@@ -109,7 +109,13 @@ impl Cmd {
             );
             self.command.env("XDG_RUNTIME_DIR", runtime);
         }
-        self.user = Some(user);
+        self.user = Some((user.uid, user.gid));
+        self
+    }
+
+    /// Runs as an ordinary user whom the machine need not know, in a group of the same number.
+    pub fn uid(mut self, id: u32) -> Self {
+        self.user = Some((id.into(), id.into()));
         self
     }
 
@@ -181,10 +187,10 @@ impl Cmd {
                 unshare(CloneFlags::CLONE_NEWUTS)?;
                 sethostname(name)?;
             }
-            if let Some(user) = &user {
-                setgroups(&[user.gid])?;
-                setgid(user.gid)?;
-                setuid(user.uid)?;
+            if let Some((uid, gid)) = user {
+                setgroups(&[gid])?;
+                setgid(gid)?;
+                setuid(uid)?;
             }
             Ok(())
         };

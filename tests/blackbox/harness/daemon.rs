@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::signal::Signal;
 use nix::unistd::{User, chown};
+use serde_json::Value;
 
 use super::cgroup::{self, Cgroup};
 use super::command::Cmd;
 use super::process::{Output, Process};
+use super::wait::wait_for;
 use super::world::World;
 
 /// Small enough for several tests at once in the guest.
@@ -258,6 +260,25 @@ impl Daemon {
         self.agent()
             .flag("--master", self.url())
             .flag("--credential", self.agent_credential())
+    }
+
+    /// What `ps --json` says of one job.
+    #[track_caller]
+    pub fn job(&self, target: &str) -> Value {
+        self.client("ps --json").arg(target).json()[0].take()
+    }
+
+    /// Waits until `holds` is true of [`Self::job`], and gives that.
+    #[track_caller]
+    pub fn wait_for_job(&self, target: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        wait_for(&format!("{target} {what}"), || {
+            Some(self.job(target)).filter(&holds)
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_for_state(&self, target: &str, state: &str) -> Value {
+        self.wait_for_job(target, &format!("is {state}"), |job| job["state"] == state)
     }
 
     pub fn log(&self) -> String {

@@ -23,6 +23,7 @@ mod needs;
 mod process;
 mod runner;
 pub mod self_tests;
+mod terminal;
 mod units;
 mod wait;
 mod world;
@@ -42,6 +43,7 @@ pub mod prelude {
     pub use super::needs::{SESSION_USER, pymesos_python};
     pub use super::process::{Output, Process, is_alive};
     pub use super::runner::Test;
+    pub use super::terminal::Terminal;
     pub use super::wait::{assert_contains, patience, wait_for, wait_until};
     pub use super::world::World;
 }
