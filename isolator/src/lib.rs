@@ -1,1 +1,34 @@
-//! Cgroups, readings, launching and supervision.
+//! All of gleaner that touches the kernel: cgroups, readings, launching and supervision.
+//!
+//! An [`Isolator`] owns the two tiers and starts [`Container`]s in them. Each container has a
+//! [`supervisor`] process, which outlives the agent. Nothing here is asynchronous: calls that can
+//! take long say that they block, and what must be waited for has a descriptor to poll.
+
+mod cgroup;
+mod container;
+mod disk;
+mod error;
+mod isolator;
+mod kernel;
+mod output;
+mod placement;
+mod protections;
+mod readings;
+mod records;
+mod stored;
+pub mod supervisor;
+mod tiers;
+mod users;
+mod waiting;
+
+pub use cgroup::Limits;
+pub use container::{Container, Launch};
+pub use disk::{DiskSpace, disk_space};
+pub use error::{Error, Result};
+pub use isolator::{Isolator, Options};
+pub use output::{Chunk, Output, OutputReader};
+pub use placement::{Placement, Tier};
+pub use readings::{Capacity, Cpu, Io, Memory, Pressure, Reading, Sample};
+pub use records::{Ending, Exit, LaunchFailure, LaunchFailureKind, Oom, State};
+pub use supervisor::Command;
+pub use users::{Account, Credentials, effective_uid};

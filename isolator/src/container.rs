@@ -1,0 +1,164 @@
+//! The agent's handle on one container.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::cgroup::{Cgroup, Limits};
+use crate::error::{Attempt, Error, Result};
+use crate::placement::Tier;
+use crate::readings::{GroupMeter, Reading};
+use crate::records::{Lifeline, Records, State};
+use crate::supervisor::Command;
+use crate::waiting::{self, lock};
+
+/// A supervisor syncs the output and the outcome before it exits.
+const SUPERVISOR_PATIENCE: Duration = Duration::from_secs(60);
+
+/// A container to start.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// Unique on the host, and fit to be a file name.
+    pub name: String,
+    pub tier: Tier,
+    /// The isolator's directory for this container's records and output, which it creates closed
+    /// to other users. It must not lie in one that the task can write to. The caller removes it.
+    pub dir: PathBuf,
+    pub limits: Limits,
+    pub command: Command,
+    /// Half of it is for each stream.
+    pub output_limit_bytes: u64,
+    /// Wait a little for a following reader before dropping any output.
+    pub follower_expected: bool,
+}
+
+/// A cgroup and its supervisor. Dropping the handle leaves both alone.
+#[derive(Debug)]
+pub struct Container {
+    name: String,
+    tier: Tier,
+    cgroup: Cgroup,
+    /// Where killed processes are moved to die.
+    refuge: Option<Cgroup>,
+    records: Records,
+    lifeline: Option<Lifeline>,
+    meter: Mutex<GroupMeter>,
+    /// Set if this process started the supervisor, and so has to reap it.
+    supervisor: Mutex<Option<Child>>,
+}
+
+impl Container {
+    pub(crate) fn attach(
+        name: &str,
+        tier: Tier,
+        dir: &Path,
+        cgroup: Cgroup,
+        supervisors: &Cgroup,
+    ) -> Result<Self> {
+        let records = Records::new(dir);
+        Ok(Self {
+            name: name.to_owned(),
+            tier,
+            meter: Mutex::new(GroupMeter::new(cgroup.clone())),
+            cgroup,
+            refuge: (tier == Tier::Revocable).then(|| supervisors.clone()),
+            lifeline: records.lifeline()?,
+            records,
+            supervisor: Mutex::new(None),
+        })
+    }
+
+    pub(crate) fn adopt(&self, supervisor: Child) {
+        *lock(&self.supervisor) = Some(supervisor);
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn tier(&self) -> Tier {
+        self.tier
+    }
+
+    /// A non-blocking descriptor that is readable or hung up when [`state`](Self::state) may
+    /// have changed. Ask for the state before each wait; that also drains it.
+    pub fn events(&self) -> Result<OwnedFd> {
+        match &self.lifeline {
+            Some(lifeline) => lifeline.as_fd().try_clone_to_owned(),
+            None => {
+                EventFd::from_value_and_flags(1, EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+                    .map(OwnedFd::from)
+                    .map_err(Into::into)
+            }
+        }
+        .attempt("watch", &self.records.dir)
+    }
+
+    /// Fails only if a record is unreadable, or from a newer version.
+    pub fn state(&self) -> Result<State> {
+        self.lifeline.iter().for_each(Lifeline::drain);
+        self.records.state(self.is_supervised())
+    }
+
+    /// All unknown once the cgroup is gone.
+    pub fn read(&self) -> Reading {
+        lock(&self.meter).read()
+    }
+
+    /// Sends SIGTERM to every process. A command that has not started never will. Blocks briefly.
+    pub fn terminate(&self) -> Result<()> {
+        let cancelled = self.cancel_launch();
+        self.cgroup.terminate().and(cancelled)
+    }
+
+    /// Kills every process. The signal goes out at once; the call then blocks until all are
+    /// dead, and fails if that takes 10 s.
+    pub fn kill(&self) -> Result<()> {
+        let cancelled = self.cancel_launch();
+        self.cgroup.kill(self.refuge.as_ref()).and(cancelled)
+    }
+
+    /// Kills what is left, reaps the supervisor and removes the cgroup, but not the directory.
+    /// Every container needs it in the end. It blocks, and is safe to repeat.
+    pub fn destroy(&self) -> Result<()> {
+        let step = Duration::from_millis(100);
+        let unsupervised = waiting::until(SUPERVISOR_PATIENCE, || {
+            self.kill()?;
+            Ok(self
+                .lifeline
+                .as_ref()
+                .is_none_or(|lifeline| lifeline.is_cut_within(step)))
+        })?;
+        if !unsupervised {
+            return Err(Error::Unworkable(format!(
+                "the supervisor in {} has not exited {} s after its task",
+                self.records.dir.display(),
+                SUPERVISOR_PATIENCE.as_secs()
+            )));
+        }
+        if let Some(mut supervisor) = lock(&self.supervisor).take() {
+            let _ = supervisor.wait();
+        }
+        lock(&self.meter).close();
+        self.cgroup.remove()
+    }
+
+    fn is_supervised(&self) -> bool {
+        self.lifeline
+            .as_ref()
+            .is_some_and(|lifeline| !lifeline.is_cut())
+    }
+
+    /// A running task's kill must not wait for the disk.
+    fn cancel_launch(&self) -> Result<()> {
+        if self.is_supervised() && self.records.running_since().is_none() {
+            self.records.cancel()
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,354 @@
+//! The agent's entry point.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Pid;
+
+use crate::cgroup::{Cgroup, Hierarchies, SMALLEST_QUOTA_MILLICPUS};
+use crate::container::{Container, Launch};
+use crate::error::{Error, Result};
+use crate::kernel::KernelRoot;
+use crate::placement::{Layout, Placement, Plan, Tier};
+use crate::readings::{Capacity, GroupMeter, Headroom, Sample, Scope, ScopeMeter};
+use crate::records::{Records, State};
+use crate::supervisor::Spec;
+use crate::tiers::{CpuSettings, MemoryCeiling};
+use crate::waiting::lock;
+use crate::{output, protections};
+
+/// Where and how large the tiers are.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// It must exist. Its path gives the cgroups their names, and `cgroups.json` is kept in it.
+    pub state_dir: PathBuf,
+    pub placement: Placement,
+    /// Either of these puts the tiers under a limited parent.
+    pub capacity_millicpus: Option<u64>,
+    pub capacity_mem_bytes: Option<u64>,
+}
+
+/// The two tiers of one agent. Dropping it leaves cgroups and tasks alone.
+#[derive(Debug)]
+pub struct Isolator {
+    options: Options,
+    hierarchies: Hierarchies,
+    layout: Layout,
+    capacity: Capacity,
+    siblings: bool,
+    warnings: Vec<String>,
+    open_files: Option<libc::rlim_t>,
+    meters: Mutex<(ScopeMeter, [GroupMeter; 2])>,
+    headroom: Mutex<Headroom>,
+    cpu: Mutex<CpuSettings>,
+    ceiling: Mutex<MemoryCeiling>,
+    /// Also held while the tiers are made again.
+    torn_down: Mutex<bool>,
+}
+
+impl Isolator {
+    /// Makes the tiers, or reopens those of an earlier run. It blocks.
+    ///
+    /// It also raises this process's limit on open files. Tasks get the old one.
+    pub fn open(options: &Options) -> Result<Self> {
+        let mut warnings = Vec::new();
+        let layout = choose_layout(options, &mut warnings)?;
+        let hierarchies = Hierarchies::discover(&KernelRoot::real())?;
+        let mut options = options.clone();
+        layout.plan.store(&options.state_dir)?;
+        let scope =
+            set_up(&layout, &hierarchies, &mut options, &mut warnings).inspect_err(|_| {
+                if matches!(layout.has_containers(), Ok(false)) && layout.tear_down().is_ok() {
+                    let _ = Plan::forget(&options.state_dir);
+                }
+            })?;
+        let siblings = protections::tiers_are_siblings_of_services(&layout, &hierarchies);
+        warnings.extend(protections::warnings(&layout, siblings));
+        let root = KernelRoot::real();
+        let tiers = Tier::BOTH.map(|tier| GroupMeter::new(layout.tier(tier).branch.cgroup.clone()));
+        Ok(Self {
+            capacity: scope.capacity,
+            siblings,
+            warnings,
+            open_files: raise_open_files(),
+            meters: Mutex::new((ScopeMeter::open(&root, &scope), tiers)),
+            headroom: Mutex::new(Headroom::open(&root, &scope)),
+            cpu: Mutex::default(),
+            ceiling: Mutex::new(MemoryCeiling::new(&layout)),
+            torn_down: Mutex::new(false),
+            options,
+            hierarchies,
+            layout,
+        })
+    }
+
+    /// As it was when the tiers were opened.
+    pub fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    /// As in "cgroup v2, systemd slices".
+    pub fn description(&self) -> String {
+        let placement = match self.layout.plan.placement {
+            Placement::Systemd => "systemd slices",
+            Placement::User => "a user's delegated scope",
+            Placement::Direct | Placement::Auto => "direct",
+        };
+        format!(
+            "cgroup {}, {placement}",
+            self.layout.supervisors.by_version("v1", "v2")
+        )
+    }
+
+    /// The protections that the host lacks, and the options that could not be followed.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// If not, the idle class does not yield to the host's services.
+    pub fn tiers_are_siblings_of_services(&self) -> bool {
+        self.siblings
+    }
+
+    /// Weighs the guaranteed tier by what is allocated in it, and at least as one ordinary
+    /// service. It writes only on change, and then blocks.
+    pub fn set_guaranteed_weight(&self, allocated_millicpus: u64) -> Result<()> {
+        lock(&self.cpu).set_weight(&self.layout, allocated_millicpus)
+    }
+
+    /// Caps the revocable tier's CPU, at no less than 0.01. It writes only on change, and then blocks.
+    pub fn set_revocable_quota(&self, millicpus: Option<u64>) -> Result<()> {
+        lock(&self.cpu).set_quota(&self.layout, millicpus)
+    }
+
+    /// Moves the revocable tier's memory limit toward `bytes`, but keeps it some way above the
+    /// tier's working set. Returns the limit now in force.
+    ///
+    /// Call it after every sample, and before a launch that needs the room. It writes only on
+    /// change, and then blocks while the kernel reclaims.
+    pub fn set_revocable_memory_limit(&self, bytes: Option<u64>) -> Result<Option<u64>> {
+        lock(&self.ceiling).move_toward(&self.layout, bytes)
+    }
+
+    /// Reads the scope, the machine and the tiers.
+    pub fn sample(&self) -> Sample {
+        let (scope, tiers) = &mut *lock(&self.meters);
+        let [guaranteed, revocable] = tiers.each_mut().map(GroupMeter::read);
+        Sample {
+            guaranteed,
+            revocable,
+            headroom_bytes: self.memory_headroom(),
+            ..scope.read()
+        }
+    }
+
+    /// How much more can be allocated without an OOM kill: the least that any enclosing limit or
+    /// the machine has left, with cache counted as free. It is cheap, and waits for no write.
+    pub fn memory_headroom(&self) -> Option<u64> {
+        lock(&self.headroom).read()
+    }
+
+    /// Makes a container and starts its supervisor. It blocks for a few milliseconds, and returns
+    /// without waiting for the command: watch [`Container::state`].
+    ///
+    /// After an error nothing was started. It refuses a directory whose command may have run.
+    pub fn launch(&self, launch: &Launch) -> Result<Container> {
+        let cgroup = self.layout.container(launch.tier, &launch.name)?;
+        let earlier = self.attach(&launch.name, launch.tier, &launch.dir)?;
+        if earlier.state()? != State::NeverStarted || !cgroup.members()?.is_empty() {
+            return Err(Error::Unworkable(format!(
+                "container {} has been launched before",
+                launch.name
+            )));
+        }
+        let records = Records::new(&launch.dir);
+        let clear = || cgroup.remove().and(records.remove());
+        clear()?;
+        self.repair()?;
+        self.start(launch, &cgroup, &records)
+            .inspect_err(|_| drop(clear()))
+    }
+
+    /// Finds a container again after a restart, whatever is left of it.
+    pub fn attach(&self, name: &str, tier: Tier, dir: &Path) -> Result<Container> {
+        Container::attach(
+            name,
+            tier,
+            dir,
+            self.layout.container(tier, name)?,
+            &self.layout.supervisors,
+        )
+    }
+
+    /// Every container that has a cgroup. To remove an orphan, attach to it and destroy it.
+    pub fn containers(&self) -> Result<Vec<(String, Tier)>> {
+        let mut all = Vec::new();
+        for tier in Tier::BOTH {
+            all.extend(
+                self.layout
+                    .containers(tier)?
+                    .into_iter()
+                    .map(|name| (name, tier)),
+            );
+        }
+        Ok(all)
+    }
+
+    /// Kills whatever is left, and removes every cgroup and unit. It blocks, and is safe to repeat.
+    pub fn tear_down(&self) -> Result<()> {
+        let mut torn_down = lock(&self.torn_down);
+        *torn_down = true;
+        self.layout.tear_down()?;
+        Plan::forget(&self.options.state_dir)
+    }
+
+    /// Makes the tiers again if somebody has removed them, or stopped their units.
+    fn repair(&self) -> Result<()> {
+        let torn_down = lock(&self.torn_down);
+        if *torn_down {
+            return Err(Error::Unworkable("the agent is stopping".into()));
+        }
+        if self.layout.is_whole() {
+            return Ok(());
+        }
+        tracing::warn!("some of the agent's cgroups were removed; making them again");
+        self.layout.establish(&self.hierarchies)?;
+        *lock(&self.cpu) = CpuSettings::default();
+        self.layout.limit_parent(
+            self.options.capacity_millicpus,
+            self.options.capacity_mem_bytes,
+        )
+    }
+
+    fn start(&self, launch: &Launch, cgroup: &Cgroup, records: &Records) -> Result<Container> {
+        let revocable = launch.tier == Tier::Revocable;
+        cgroup.create()?;
+        match launch.limits.quota_millicpus.filter(|_| revocable) {
+            // Locked, so that the tier's quota cannot fall between reading it and writing this one.
+            Some(quota) => {
+                let mut cpu = lock(&self.cpu);
+                cpu.note_container_quota(&self.layout, &launch.name, quota);
+                cgroup.apply(&launch.limits)?;
+            }
+            None => cgroup.apply(&launch.limits)?,
+        }
+        let lifeline = records.create()?;
+        output::create(&launch.dir)?;
+        let container = self.attach(&launch.name, launch.tier, &launch.dir)?;
+        let spec = Spec {
+            command: launch.command.clone(),
+            container: cgroup.clone(),
+            supervisors: self.layout.supervisors.clone(),
+            revocable,
+            sched_idle: revocable && !self.layout.tier(Tier::Revocable).branch.cgroup.is_idle(),
+            open_files: self.open_files,
+            output_limit_bytes: launch.output_limit_bytes,
+            follower_expected: launch.follower_expected,
+        };
+        container.adopt(spec.spawn(&launch.dir, lifeline)?);
+        Ok(container)
+    }
+}
+
+/// Follows the options, unless tasks of an earlier run live somewhere else.
+fn choose_layout(options: &Options, warnings: &mut Vec<String>) -> Result<Layout> {
+    let limited = options.capacity_millicpus.is_some() || options.capacity_mem_bytes.is_some();
+    let choose = || {
+        let hierarchies = Hierarchies::discover(&KernelRoot::real())?;
+        Plan::choose(&options.state_dir, options.placement, limited, &hierarchies)
+    };
+    let Some(earlier) = Plan::stored(&options.state_dir)?.map(Layout::of) else {
+        return choose().map(Layout::of);
+    };
+    let wanted = choose()?;
+    if wanted.names_the_same_cgroups_as(&earlier.plan) {
+        return Ok(earlier);
+    }
+    if !earlier.has_containers()? {
+        if let Err(error) = earlier.tear_down() {
+            warnings.push(format!("an earlier run's cgroups remain: {error}"));
+        }
+        return choose().map(Layout::of);
+    }
+    if limited && !earlier.plan.limited {
+        return Err(Error::Unworkable(
+            "tasks are running in tiers that have no limited parent; start without --capacity until they have ended"
+                .into(),
+        ));
+    }
+    warnings.push(format!(
+        "the tiers stay where an earlier run made them (placement {}), because tasks are running there",
+        earlier.plan.placement
+    ));
+    Ok(earlier)
+}
+
+/// Cuts the capacity in `options` down to what encloses the tiers.
+fn set_up(
+    layout: &Layout,
+    hierarchies: &Hierarchies,
+    options: &mut Options,
+    warnings: &mut Vec<String>,
+) -> Result<Scope> {
+    layout.establish(hierarchies)?;
+    let affinity = affinity();
+    let scope_in =
+        |cgroup| Scope::find(&KernelRoot::real(), hierarchies, cgroup, affinity.as_ref());
+    let room = scope_in(&layout.plan.base)?.capacity;
+    if let Some(millicpus) = &mut options.capacity_millicpus {
+        if *millicpus > room.millicpus {
+            warnings.push(format!(
+                "--capacity is cut down to the {} CPUs available",
+                room.millicpus as f64 / 1000.0
+            ));
+        }
+        *millicpus = (*millicpus)
+            .min(room.millicpus)
+            .max(SMALLEST_QUOTA_MILLICPUS);
+    }
+    if let Some(bytes) = options
+        .capacity_mem_bytes
+        .as_mut()
+        .filter(|bytes| **bytes > room.mem_bytes)
+    {
+        warnings.push(format!(
+            "--capacity is cut down to the {} MiB available",
+            room.mem_bytes >> 20
+        ));
+        *bytes = room.mem_bytes;
+    }
+    layout.limit_parent(options.capacity_millicpus, options.capacity_mem_bytes)?;
+    let mut scope = scope_in(layout.around_tiers())?;
+    // Where a controller is missing the limit is not enforced, but it is still what was asked for.
+    let capacity = &mut scope.capacity;
+    capacity.millicpus = capacity
+        .millicpus
+        .min(options.capacity_millicpus.unwrap_or(u64::MAX));
+    capacity.mem_bytes = capacity
+        .mem_bytes
+        .min(options.capacity_mem_bytes.unwrap_or(u64::MAX));
+    Ok(scope)
+}
+
+fn affinity() -> Option<BTreeSet<u16>> {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).ok()?;
+    Some(
+        (0..u16::try_from(CpuSet::count()).ok()?)
+            .filter(|cpu| allowed.is_set((*cpu).into()) == Ok(true))
+            .collect(),
+    )
+}
+
+/// Returns the soft limit that the process started with. Each container takes about ten descriptors.
+fn raise_open_files() -> Option<libc::rlim_t> {
+    static ORIGINAL: OnceLock<Option<libc::rlim_t>> = OnceLock::new();
+    *ORIGINAL.get_or_init(|| {
+        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+            .ok()
+            .map(|()| soft)
+    })
+}

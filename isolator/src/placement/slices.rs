@@ -1,0 +1,125 @@
+//! Tiers as top-level slices of the system's systemd, each with a delegated scope.
+
+use std::sync::Mutex;
+
+use super::bus::{Manager, Scope};
+use super::{Branch, HOLDER_LEAF, Layout, Plan, Tier, TierGroups};
+use crate::cgroup::{Cgroup, Hierarchies};
+use crate::error::{Error, Result};
+use crate::users::effective_uid;
+
+pub(super) fn base(hierarchies: &Hierarchies) -> Result<Cgroup> {
+    if effective_uid() != 0 {
+        return Err(Error::Unworkable(
+            "--placement systemd needs root; use --placement user".into(),
+        ));
+    }
+    hierarchies.managed(&Manager::System.session(|systemd| systemd.root_cgroup())?)
+}
+
+/// A dash in a slice's name means nesting, so only the limited parent's children have one.
+fn tier_slice(plan: &Plan, tier: Tier) -> String {
+    format!(
+        "gleaner_{}{}{}.slice",
+        plan.identity,
+        if plan.limited { '-' } else { '_' },
+        tier.word()
+    )
+}
+
+fn tier_scope(plan: &Plan, tier: Tier) -> Scope {
+    Scope {
+        name: format!("gleaner_{}_{}.scope", plan.identity, tier.word()),
+        slice: tier_slice(plan, tier),
+        description: format!("gleaner's {} tasks", tier.word()),
+        after: Vec::new(),
+    }
+}
+
+/// At shutdown it is stopped first, so that a supervisor knows why its task ends.
+fn supervisors_scope(plan: &Plan) -> Scope {
+    Scope {
+        name: format!("gleaner_{}_supervisors.scope", plan.identity),
+        slice: "system.slice".into(),
+        description: "gleaner's supervisors".into(),
+        after: Tier::BOTH.map(|tier| tier_scope(plan, tier).name).into(),
+    }
+}
+
+fn supervisors_unit_cgroup(plan: &Plan) -> Cgroup {
+    let scope = supervisors_scope(plan);
+    plan.base.child(&scope.slice).child(&scope.name)
+}
+
+pub(super) fn layout(plan: Plan) -> Layout {
+    let slice = |around: &Cgroup, unit: String| Branch {
+        cgroup: around.child(&unit),
+        unit: Some(unit),
+    };
+    let parent = plan
+        .limited
+        .then(|| slice(&plan.base, format!("gleaner_{}.slice", plan.identity)));
+    let around = parent.as_ref().map_or(&plan.base, |parent| &parent.cgroup);
+    let tiers = Tier::BOTH.map(|tier| {
+        let branch = slice(around, tier_slice(&plan, tier));
+        TierGroups {
+            containers: branch.cgroup.child(&tier_scope(&plan, tier).name),
+            branch,
+        }
+    });
+    let supervisors = supervisors_unit_cgroup(&plan).child("gleaner_supervisors");
+    Layout {
+        parent,
+        tiers,
+        supervisors,
+        holders: Mutex::default(),
+        plan,
+    }
+}
+
+/// Parents first.
+fn slices(layout: &Layout) -> impl DoubleEndedIterator<Item = &Branch> {
+    layout
+        .parent
+        .iter()
+        .chain(layout.tiers.iter().map(|tier| &tier.branch))
+}
+
+fn scopes(layout: &Layout) -> [(Scope, Cgroup); 3] {
+    let plan = &layout.plan;
+    let [guaranteed, revocable] =
+        Tier::BOTH.map(|tier| (tier_scope(plan, tier), layout.tier(tier).containers.clone()));
+    [
+        guaranteed,
+        revocable,
+        (supervisors_scope(plan), supervisors_unit_cgroup(plan)),
+    ]
+}
+
+pub(super) fn establish(layout: &Layout) -> Result<()> {
+    Manager::System.session(|systemd| {
+        slices(layout)
+            .flat_map(|slice| &slice.unit)
+            .try_for_each(|unit| systemd.define_slice(unit))?;
+        scopes(layout)
+            .iter()
+            .try_for_each(|(scope, cgroup)| layout.hold(systemd, scope, cgroup))
+    })?;
+    layout.supervisors.create()
+}
+
+pub(super) fn tear_down(layout: &Layout) -> Result<()> {
+    Manager::System.session(|systemd| {
+        for (scope, cgroup) in scopes(layout).iter().rev() {
+            // A stop waits for the holder, which in the idle class may never get to run.
+            cgroup.child(HOLDER_LEAF).kill(Some(&layout.supervisors))?;
+            systemd.stop(&scope.name)?;
+            cgroup.remove()?;
+        }
+        // Removing the cgroups as well covers the v1 hierarchies that systemd does not manage.
+        slices(layout).rev().try_for_each(|slice| {
+            slice.unit.iter().try_for_each(|unit| systemd.stop(unit))?;
+            slice.cgroup.remove()
+        })
+    })
+}

@@ -1,0 +1,56 @@
+//! Shedding what a process inherited from the agent.
+
+use std::ffi::CStr;
+use std::fs;
+
+use nix::errno::Errno;
+use nix::sys::prctl;
+use nix::unistd::{Pid, getpgid, getppid, setpgid, setsid};
+
+/// Call it first: it closes every descriptor but the standard three.
+pub(super) fn detach(name: &CStr) {
+    close_inherited();
+    // A group's leader cannot start a session, so step back into the parent's group for an
+    // instant. Failing that, having a group of its own is nearly as good.
+    let _ = getpgid(Some(getppid()))
+        .and_then(|group| setpgid(Pid::from_raw(0), group))
+        .and_then(|()| setsid());
+    let _ = prctl::set_name(name);
+}
+
+fn close_inherited() {
+    // SAFETY: nothing in this process owns a descriptor above 2 yet.
+    let closed = unsafe { libc::syscall(libc::SYS_close_range, 3_u32, u32::MAX, 0_u32) };
+    if Errno::result(closed).is_ok() {
+        return;
+    }
+    let entries = fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let open: Vec<i32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
+    for fd in open.into_iter().filter(|fd| *fd > 2) {
+        // SAFETY: as above. The listing's own descriptor is closed by now, and gives EBADF.
+        unsafe { libc::close(fd) };
+    }
+}
+
+/// An ignored signal stays ignored across `exec`.
+pub(super) fn restore_default_signals() {
+    let default_action = [0_u64; 4];
+    for signal in 1..=64 {
+        // SAFETY: all zeroes are the kernel's `sigaction` for SIG_DFL, and the array is as
+        // large. The C library's wrapper would refuse the signals that it keeps for itself.
+        unsafe {
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                signal,
+                default_action.as_ptr(),
+                std::ptr::null::<u8>(),
+                8_usize,
+            )
+        };
+    }
+}
