@@ -103,8 +103,8 @@ impl Systemd {
     }
 
     /// A transient slice takes its settings with it when it stops.
-    pub fn define_slice(&self, unit: &str) -> Result<()> {
-        let properties = vec![("Description", Variant::from("gleaner's tasks"))];
+    pub fn define_slice(&self, unit: &str, description: &str) -> Result<()> {
+        let properties = vec![("Description", Variant::from(description))];
         unless(self.start_transient(unit, properties), "UnitExists")
             .map(drop)
             .map_err(failed(&format!("start {unit}")))

@@ -19,6 +19,8 @@ pub(crate) struct Plan {
     pub boot_id: String,
     /// Stands for the state directory in the names of cgroups and units.
     pub identity: String,
+    /// For people, in the descriptions of units.
+    pub state_dir: String,
     /// Never `Auto`.
     pub placement: Placement,
     /// Whether the tiers have a limited parent.
@@ -63,6 +65,7 @@ impl Plan {
         Ok(Self {
             boot_id: boot_id()?,
             identity,
+            state_dir: format!("{:?}", std::path::absolute(state_dir).unwrap_or_default()),
             placement,
             limited,
             base,
@@ -88,6 +91,10 @@ impl Plan {
             .attempt("remove", &path)
             .unless_gone()
             .map(drop)
+    }
+
+    pub fn describe(&self, part: &str) -> String {
+        format!("gleaner's {part} for {}", self.state_dir)
     }
 
     pub fn names_the_same_cgroups_as(&self, other: &Self) -> bool {

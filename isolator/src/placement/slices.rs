@@ -31,7 +31,7 @@ fn tier_scope(plan: &Plan, tier: Tier) -> Scope {
     Scope {
         name: format!("gleaner_{}_{}.scope", plan.identity, tier.word()),
         slice: tier_slice(plan, tier),
-        description: format!("gleaner's {} tasks", tier.word()),
+        description: plan.describe(&format!("{} tasks", tier.word())),
         after: Vec::new(),
     }
 }
@@ -41,7 +41,7 @@ fn supervisors_scope(plan: &Plan) -> Scope {
     Scope {
         name: format!("gleaner_{}_supervisors.scope", plan.identity),
         slice: "system.slice".into(),
-        description: "gleaner's supervisors".into(),
+        description: plan.describe("supervisors"),
         after: Tier::BOTH.map(|tier| tier_scope(plan, tier).name).into(),
     }
 }
@@ -100,7 +100,7 @@ pub(super) fn establish(layout: &Layout) -> Result<()> {
     Manager::System.session(|systemd| {
         slices(layout)
             .flat_map(|slice| &slice.unit)
-            .try_for_each(|unit| systemd.define_slice(unit))?;
+            .try_for_each(|unit| systemd.define_slice(unit, &layout.plan.describe("tasks")))?;
         scopes(layout)
             .iter()
             .try_for_each(|(scope, cgroup)| layout.hold(systemd, scope, cgroup))

@@ -7,13 +7,10 @@ use super::{HOLDER_LEAF, Layout, direct};
 use crate::cgroup::{Cgroup, Hierarchies, Version};
 use crate::error::{Error, Result};
 
-fn scope(identity: &str) -> Scope {
-    Scope {
-        name: format!("gleaner_{identity}.scope"),
-        slice: "app.slice".into(),
-        description: "gleaner's tasks".into(),
-        after: Vec::new(),
-    }
+const SLICE: &str = "app.slice";
+
+fn scope_name(identity: &str) -> String {
+    format!("gleaner_{identity}.scope")
 }
 
 pub(super) fn base(hierarchies: &Hierarchies, identity: &str) -> Result<Cgroup> {
@@ -23,13 +20,17 @@ pub(super) fn base(hierarchies: &Hierarchies, identity: &str) -> Result<Cgroup> 
         ));
     }
     let manager = hierarchies.managed(&Manager::User.session(|systemd| systemd.root_cgroup())?)?;
-    let scope = scope(identity);
-    Ok(manager.child(&scope.slice).child(&scope.name))
+    Ok(manager.child(SLICE).child(&scope_name(identity)))
 }
 
 pub(super) fn establish(layout: &Layout, hierarchies: &Hierarchies) -> Result<()> {
     let plan = &layout.plan;
-    let scope = scope(&plan.identity);
+    let scope = Scope {
+        name: scope_name(&plan.identity),
+        slice: SLICE.into(),
+        description: plan.describe("tasks"),
+        after: Vec::new(),
+    };
     Manager::User.session(|systemd| {
         layout.hold(systemd, &scope, &plan.base)?;
         if can_move_between(&hierarchies.own(), &plan.base) {
@@ -70,5 +71,5 @@ pub(super) fn tear_down(layout: &Layout) -> Result<()> {
     if !plan.base.exists() || plan.base.members()?.contains(&getpid().as_raw()) {
         return Ok(());
     }
-    Manager::User.session(|systemd| systemd.stop(&scope(&plan.identity).name))
+    Manager::User.session(|systemd| systemd.stop(&scope_name(&plan.identity)))
 }
