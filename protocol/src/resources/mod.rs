@@ -16,6 +16,7 @@ pub use self::quantities::Quantities;
 pub use self::resource::{
     Disk, DiskSource, Persistence, Reservation, ReservationKind, Resource, Volume,
 };
+pub use self::syntax::parse_list;
 pub use self::value::{Ranges, Scalar, Value};
 use crate::size::Size;
 

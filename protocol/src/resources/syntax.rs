@@ -21,7 +21,7 @@ impl FromStr for Resources {
 }
 
 /// The flag's entries as they were written. Unlike a sum, this keeps the likes of `cpus:0`.
-fn parse_list(text: &str) -> Result<Vec<Resource>, ParseError> {
+pub fn parse_list(text: &str) -> Result<Vec<Resource>, ParseError> {
     let resources = if text.trim_start().starts_with('[') {
         parse_json(text)?
     } else {
