@@ -1,1 +1,214 @@
-//! The node agent.
+//! The node agent: it runs the containers that the master desires, works out the pool, and
+//! takes memory back when the protected load needs it.
+//!
+//! Decisions are pure. Around them, each container has an async driver and the link has a task.
+//! Sampling, QoS, the tiers' limits and the collection of sandboxes have a thread each, so that
+//! none of them waits for another.
+
+mod bell;
+mod changes;
+mod config;
+mod disk;
+mod error;
+mod http;
+mod lending;
+mod link;
+mod node;
+mod qos;
+mod startup;
+mod task;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+pub use config::{Config, EstimatorConfig, EstimatorKind, Placement};
+pub use error::{Failure, StartError};
+use link::Link;
+use node::Node;
+use startup::Prepared;
+use task::Enrolled;
+
+/// Beyond the grace, for the kills and for the master to acknowledge them.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
+
+/// What becomes of running tasks when the agent stops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// The next agent with this state directory finds them again.
+    LeaveTasks,
+    /// They are stopped and reported, and every cgroup is removed.
+    EndTasks,
+}
+
+/// A running agent. Dropping it leaves the tasks running.
+pub struct Agent {
+    address: SocketAddr,
+    node: Arc<Node>,
+    registered: watch::Receiver<bool>,
+    /// None of these ends while all is well.
+    services: JoinSet<Failure>,
+    /// Each of these waits for a worker thread.
+    threads: JoinSet<()>,
+}
+
+pub async fn start(config: Config) -> Result<Agent, StartError> {
+    config.check()?;
+    if config.masters.is_empty() {
+        return Err(StartError::setting("no master was named; give --master"));
+    }
+    let cannot_listen = |source| StartError::Listen {
+        address: config.listen,
+        source,
+    };
+    let listener = TcpListener::bind(config.listen)
+        .await
+        .map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    let Prepared {
+        node,
+        lender,
+        recovered,
+        info,
+        warnings,
+    } = node::blocking(move || startup::prepare(config, address.port())).await?;
+    tracing::info!("agent listening on http://{address}");
+
+    let node = Arc::new(node);
+    let (welcomed, registered) = watch::channel(false);
+    let mut agent = Agent {
+        address,
+        node: Arc::clone(&node),
+        registered,
+        services: JoinSet::new(),
+        threads: JoinSet::new(),
+    };
+    let policy = qos::HeadroomPolicy::new(node.capacity.mem_bytes);
+    agent.spawn_thread("gleaner-qos", move |node| qos::watchdog::run(node, policy))?;
+    agent.spawn_thread("gleaner-sampler", move |node| lender.run(node))?;
+    agent.spawn_thread("gleaner-tiers", lending::tiers::run)?;
+    agent.spawn_thread("gleaner-collect", disk::collector::run)?;
+
+    let (enrolled, newcomers) = mpsc::unbounded_channel();
+    agent
+        .services
+        .spawn(drive_containers(Arc::clone(&node), recovered, newcomers));
+    agent.services.spawn(
+        Link {
+            node,
+            info,
+            warnings,
+            enrolled,
+            registered: welcomed,
+        }
+        .run(),
+    );
+    agent.services.spawn(http::serve(listener));
+    Ok(agent)
+}
+
+impl Agent {
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Resolves when a master has welcomed the agent, or has refused it for good. In that case
+    /// [`Self::failed`] says why.
+    pub async fn registered(&self) {
+        drop(
+            self.registered
+                .clone()
+                .wait_for(|registered| *registered)
+                .await,
+        );
+    }
+
+    /// Resolves only if the agent cannot go on. It should then be stopped. Cancel safe.
+    pub async fn failed(&mut self) -> Failure {
+        tokio::select! {
+            Some(ended) = self.services.join_next() => ended.unwrap_or(Failure::Crashed),
+            _ = self.threads.join_next() => Failure::Crashed,
+        }
+    }
+
+    pub async fn stop(mut self, how: Stop) {
+        let registry = &self.node.registry;
+        registry.close();
+        if how == Stop::EndTasks {
+            registry.end_all();
+            let deadline = Instant::now() + task::SHUTDOWN_GRACE + SHUTDOWN_PATIENCE;
+            let settled = || {
+                if *self.registered.borrow() {
+                    registry.is_empty()
+                } else {
+                    registry.all_have_ended()
+                }
+            };
+            while !settled() && Instant::now() < deadline {
+                sleep(Duration::from_millis(10)).await;
+            }
+        }
+        self.services.shutdown().await;
+        self.node.bells.close();
+        while self.threads.join_next().await.is_some() {}
+
+        let clean_up = move |node: &Node| {
+            if how == Stop::EndTasks || node.registry.all_have_ended() {
+                if let Err(error) = node.isolator.tear_down() {
+                    tracing::warn!("{error}");
+                }
+                node.sandboxes.remove_annex_if_empty();
+                node.state.unlock();
+            }
+        };
+        self.node.blocking(clean_up).await;
+    }
+
+    fn spawn_thread(
+        &mut self,
+        name: &str,
+        work: impl FnOnce(&Node) + Send + 'static,
+    ) -> Result<(), StartError> {
+        let (node, (alive, ended)) = (Arc::clone(&self.node), oneshot::channel::<()>());
+        let thread = std::thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || {
+                let _alive = alive;
+                work(&node);
+            });
+        thread.map_err(|error| {
+            StartError::Host(format!("cannot start the thread {name}: {error}"))
+        })?;
+        self.threads.spawn(async { drop(ended.await) });
+        Ok(())
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.node.bells.close();
+    }
+}
+
+async fn drive_containers(
+    node: Arc<Node>,
+    recovered: Vec<Enrolled>,
+    mut newcomers: mpsc::UnboundedReceiver<Enrolled>,
+) -> Failure {
+    let drive = |enrolled| task::driver::drive(Arc::clone(&node), enrolled);
+    let mut drivers: JoinSet<()> = recovered.into_iter().map(drive).collect();
+    loop {
+        tokio::select! {
+            Some(enrolled) = newcomers.recv() => drop(drivers.spawn(drive(enrolled))),
+            Some(ended) = drivers.join_next() => if ended.is_err() {
+                return Failure::Crashed;
+            },
+            else => std::future::pending().await,
+        }
+    }
+}

@@ -36,3 +36,12 @@ pub enum Unknown {
     NoRecentReading,
     AbsurdReading,
 }
+
+impl std::fmt::Display for Unknown {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(match self {
+            Self::NoRecentReading => "there is no recent reading of the host's use",
+            Self::AbsurdReading => "the readings of the host's use are impossible",
+        })
+    }
+}

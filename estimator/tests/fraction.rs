@@ -69,8 +69,8 @@ impl Host {
             guaranteed,
             ..self.load
         });
-        (1..seconds).for_each(|_| drop(self.observe(reading)));
-        self.observe(reading)
+        let pools = (0..seconds).map(|_| self.observe(reading));
+        pools.reduce(|_, latest| latest).unwrap()
     }
 }
 

@@ -1,0 +1,214 @@
+//! The state directory: its lock, the agent's identity, and a record for each container.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use gleaner_protocol::ids::{AgentId, ContainerId};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::remove::remove_tree;
+use super::{DiskError, PASSABLE, PRIVATE, cannot, ensure_own_dir};
+use crate::task::Record;
+
+const FORMAT_VERSION: u32 = 1;
+
+const IDENTITY: &str = "agent.json";
+const RECORDS: &str = "containers";
+/// Files are written here, then renamed into place.
+const DRAFTS: &str = "drafts";
+/// The supervisors' directories. Which of the two holds one says how long it is kept.
+const KEPT_RUNS: &str = "kept-runs";
+const RUNS: &str = "runs";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub agent_id: AgentId,
+    pub key: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    content: T,
+}
+
+pub(crate) struct StateDir {
+    pub path: PathBuf,
+    pub identity: Identity,
+    lock: File,
+}
+
+impl StateDir {
+    pub fn open(path: &Path) -> Result<Self, DiskError> {
+        if !path.is_dir() {
+            fs::create_dir_all(path).map_err(cannot("create the state directory", path))?;
+            fs::set_permissions(path, Permissions::from_mode(PASSABLE))
+                .map_err(cannot("protect", path))?;
+        }
+        let path = path.canonicalize().map_err(cannot("find", path))?;
+        let lock = take_lock(&path)?;
+        // Before any change, so that a newer format is left as it was found.
+        let known = read(&path.join(IDENTITY))?;
+
+        let drafts = path.join(DRAFTS);
+        remove_tree(&drafts).map_err(cannot("clear", &drafts))?;
+        for name in [RECORDS, DRAFTS, KEPT_RUNS, RUNS] {
+            ensure_own_dir(&path.join(name), PRIVATE)?;
+        }
+        let is_new = known.is_none();
+        let identity = known.unwrap_or_else(|| Identity {
+            agent_id: AgentId::from_number(Uuid::new_v4().as_u128()),
+            key: format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()),
+        });
+        let state = Self {
+            path,
+            identity,
+            lock,
+        };
+        if is_new {
+            state.write(&state.path, IDENTITY, &state.identity)?;
+        }
+        Ok(state)
+    }
+
+    /// Lets the next agent in while stray references to this one drain.
+    pub fn unlock(&self) {
+        drop(self.lock.unlock());
+    }
+
+    pub fn records(&self) -> Result<Vec<Record>, DiskError> {
+        let dir = self.path.join(RECORDS);
+        let mut records = Vec::new();
+        for entry in fs::read_dir(&dir).map_err(cannot("list", &dir))? {
+            records.extend(read(&entry.map_err(cannot("list", &dir))?.path())?);
+        }
+        Ok(records)
+    }
+
+    pub fn store(&self, record: &Record) -> Result<(), DiskError> {
+        self.write(&self.path.join(RECORDS), record.desired.id.as_str(), record)
+    }
+
+    /// Not synced: a record that comes back after a power cut only repeats its last update.
+    pub fn forget(&self, id: &ContainerId) -> Result<(), DiskError> {
+        let path = self.path.join(RECORDS).join(id.as_str());
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(cannot("remove", &path)(error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn runs(&self, keep_output: bool) -> PathBuf {
+        self.path.join(if keep_output { KEPT_RUNS } else { RUNS })
+    }
+
+    pub fn run_dir(&self, id: &ContainerId, keep_output: bool) -> PathBuf {
+        self.runs(keep_output).join(id.as_str())
+    }
+
+    pub fn find_run_dir(&self, id: &ContainerId) -> Option<PathBuf> {
+        [true, false]
+            .into_iter()
+            .map(|kept| self.run_dir(id, kept))
+            .find(|dir| dir.exists())
+    }
+
+    fn write(&self, dir: &Path, name: &str, content: &impl Serialize) -> Result<(), DiskError> {
+        let path = dir.join(name);
+        let write = || -> io::Result<()> {
+            let mut draft = tempfile::NamedTempFile::new_in(self.path.join(DRAFTS))?;
+            let bytes = serde_json::to_vec(&Versioned {
+                version: FORMAT_VERSION,
+                content,
+            })?;
+            draft.as_file_mut().write_all(&bytes)?;
+            draft.as_file().sync_data()?;
+            draft.persist(&path)?;
+            File::open(dir)?.sync_all()
+        };
+        write().map_err(cannot("write", &path))
+    }
+}
+
+fn take_lock(dir: &Path) -> Result<File, DiskError> {
+    let path = dir.join("agent.lock");
+    let mut options = File::options();
+    options
+        .write(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(nix::libc::O_NOFOLLOW);
+    let file = options.open(&path).map_err(cannot("open", &path))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(DiskError::Locked(dir.to_owned())),
+        Err(TryLockError::Error(error)) => Err(cannot("lock", &path)(error)),
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, DiskError> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        result => result.map_err(cannot("read", path))?,
+    };
+    let damaged = |cause| DiskError::Damaged {
+        path: path.to_owned(),
+        cause,
+    };
+    let Header { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if version > FORMAT_VERSION {
+        return Err(DiskError::Newer {
+            path: path.to_owned(),
+            found: version,
+            known: FORMAT_VERSION,
+        });
+    }
+    let stored: Versioned<T> = serde_json::from_slice(&bytes).map_err(damaged)?;
+    Ok(Some(stored.content))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_identity_lasts_and_only_one_agent_has_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let first = StateDir::open(dir.path()).unwrap();
+        assert!(matches!(
+            StateDir::open(dir.path()),
+            Err(DiskError::Locked(_))
+        ));
+        first.unlock();
+        let second = StateDir::open(dir.path()).unwrap();
+        assert_eq!(first.identity.agent_id, second.identity.agent_id);
+        assert_eq!(first.identity.key, second.identity.key);
+        let mode = fs::metadata(dir.path().join(IDENTITY))
+            .unwrap()
+            .permissions()
+            .mode();
+        assert_eq!(mode & 0o077, 0, "the key is a secret");
+    }
+
+    #[test]
+    fn a_newer_or_damaged_state_is_refused_untouched() {
+        for (content, complaint) in [(r#"{"version":2}"#, "upgrade gleaner"), ("{", "is damaged")] {
+            let dir = tempfile::tempdir().unwrap();
+            fs::write(dir.path().join(IDENTITY), content).unwrap();
+            let error = StateDir::open(dir.path()).err().unwrap().to_string();
+            assert!(error.contains(complaint), "{error}");
+            assert!(!dir.path().join(RECORDS).exists());
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The thread that reads the kernel, asks the estimator and publishes the pool.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gleaner_estimator::{
+    Amount, Estimator, Fixed, Fraction, FractionSettings, Reading, Sample, TaskSample,
+};
+use gleaner_isolator::{Isolator, Tier};
+use gleaner_protocol::size::Size;
+use nix::time::{ClockId, clock_gettime};
+
+use super::meter::{self, Enclosed, Measurement, Snapshot, amount};
+use super::reporter::Reporter;
+use crate::bell::{Wake, lock};
+use crate::node::{Node, stale_after};
+use crate::task::Registry;
+use crate::{Config, EstimatorKind};
+
+/// Long enough for a rate from counters that move in steps of 10 ms.
+const FIRST_SPAN: Duration = Duration::from_millis(250);
+
+/// Holds the previous snapshot, which rates are taken against.
+pub(crate) struct Gauge {
+    origin: Instant,
+    capacity: Size,
+    previous: Snapshot,
+}
+
+impl Gauge {
+    /// Blocks for as long as the first rates take.
+    pub fn start(
+        origin: Instant,
+        capacity: Size,
+        isolator: &Isolator,
+        registry: &Registry,
+    ) -> (Self, Measurement) {
+        let mut gauge = Self {
+            origin,
+            capacity,
+            previous: snapshot(origin, isolator, registry),
+        };
+        std::thread::sleep(FIRST_SPAN);
+        let first = gauge.measure(isolator, registry);
+        (gauge, first)
+    }
+
+    fn measure(&mut self, isolator: &Isolator, registry: &Registry) -> Measurement {
+        let now = snapshot(self.origin, isolator, registry);
+        let measurement = meter::measure(self.capacity, &self.previous, &now);
+        self.previous = now;
+        measurement
+    }
+
+    /// CPUs that `--capacity` set aside are the agent's to lend, however busy the others are.
+    fn enclosed(&self, config: &Config) -> Enclosed {
+        let Some(machine) = self.previous.kernel.machine_capacity else {
+            return Enclosed::default();
+        };
+        let set_aside = config
+            .capacity
+            .is_some_and(|capacity| capacity.millicpus.is_some());
+        Enclosed {
+            cpu: self.capacity.millicpus < machine.millicpus && !set_aside,
+            memory: self.capacity.mem_bytes < machine.mem_bytes,
+        }
+    }
+}
+
+fn snapshot(origin: Instant, isolator: &Isolator, registry: &Registry) -> Snapshot {
+    let containers = registry.read_containers(|_| true);
+    Snapshot {
+        kernel: isolator.sample(),
+        time: origin.elapsed(),
+        containers: containers
+            .into_iter()
+            .map(|(key, tier, reading)| (key, (tier, reading)))
+            .collect(),
+        own_cpu: clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID)
+            .ok()
+            .map(Duration::from),
+        revocable_launches: registry.revocable_launches(),
+    }
+}
+
+pub(crate) struct Lender {
+    gauge: Gauge,
+    estimator: Box<dyn Estimator>,
+    reporter: Reporter,
+    lending: bool,
+}
+
+impl Lender {
+    pub fn new(gauge: Gauge, config: &Config, regular: Size) -> Self {
+        let settings = &config.estimator;
+        let (estimator, reporter): (Box<dyn Estimator>, _) = match settings.kind {
+            EstimatorKind::Fixed => (
+                Box::new(Fixed(amount(settings.fixed_size()))),
+                Reporter::exact(),
+            ),
+            EstimatorKind::Fraction => {
+                let fraction = Fraction::new(FractionSettings {
+                    capacity: amount(gauge.capacity),
+                    regular: amount(regular),
+                    factor_thousandths: settings.factor_thousandths(),
+                    window: settings.window,
+                    lend_unallocated: settings.lend_unallocated,
+                    stale_after: stale_after(config),
+                });
+                let reporter = Reporter::damped(size(fraction.largest_pool()));
+                (Box::new(fraction), reporter)
+            }
+        };
+        Self {
+            gauge,
+            estimator,
+            reporter,
+            lending: true,
+        }
+    }
+
+    pub fn largest_pool(&self) -> Size {
+        self.reporter.settled(size(self.estimator.largest_pool()))
+    }
+
+    pub fn run(mut self, node: &Node) {
+        let interval = node.config.sample_interval;
+        let mut next_sample = Instant::now() + interval;
+        while node
+            .bells
+            .sampler
+            .wait(next_sample.saturating_duration_since(Instant::now()))
+            != Wake::Closed
+        {
+            if Instant::now() < next_sample {
+                // An allocation has changed. With no new reading the pool can only fall.
+                self.estimate(node, Reading::Missing, &Measurement::default());
+            } else {
+                next_sample = Instant::now() + interval;
+                let measurement = self.gauge.measure(&node.isolator, &node.registry);
+                self.publish(node, measurement);
+            }
+            node.bells.tiers.ring();
+        }
+    }
+
+    pub fn publish(&mut self, node: &Node, measurement: Measurement) {
+        let measurement = Arc::new(measurement);
+        *lock(&node.measurement) = Arc::clone(&measurement);
+        self.estimate(
+            node,
+            measurement.reading(self.gauge.enclosed(&node.config)),
+            &measurement,
+        );
+    }
+
+    fn estimate(&mut self, node: &Node, reading: Reading, measurement: &Measurement) {
+        let (mut tasks, mut withheld_bytes) = (Vec::new(), 0u64);
+        for (key, holding) in node.registry.holdings() {
+            match holding.tier {
+                Tier::Guaranteed => tasks.push(TaskSample {
+                    key,
+                    allocated: amount(holding.size),
+                    used: measurement.containers.get(&key).copied().map(amount),
+                }),
+                Tier::Revocable => {
+                    withheld_bytes = withheld_bytes.saturating_add(holding.regular.mem_bytes);
+                }
+            }
+        }
+        let time = node.started.elapsed();
+        let estimate = self.estimator.observe(&Sample {
+            time,
+            reading,
+            tasks: &tasks,
+            withheld_bytes,
+        });
+        match (
+            std::mem::replace(&mut self.lending, estimate.is_ok()),
+            estimate,
+        ) {
+            (true, Err(unknown)) => tracing::warn!("nothing is lent: {unknown}"),
+            (false, Ok(_)) => tracing::info!("the readings are good again"),
+            _ => {}
+        }
+        let pool = self
+            .reporter
+            .follow(time, estimate.ok().map(|estimate| size(estimate.pool)));
+        let changed = node
+            .pool
+            .send_if_modified(|reported| std::mem::replace(reported, pool) != pool);
+        if let (true, Some(pool)) = (changed, pool) {
+            tracing::info!("the pool is now {pool}");
+        }
+    }
+}
+
+fn size(amount: Amount) -> Size {
+    Size {
+        millicpus: amount.millicpus,
+        mem_bytes: amount.mem_bytes,
+    }
+}

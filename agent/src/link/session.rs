@@ -1,0 +1,249 @@
+//! One connection to one master.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gleaner_protocol::dial::{self, MasterAddress};
+use gleaner_protocol::link::wire::link_client::LinkClient;
+use gleaner_protocol::link::{
+    Hello, LINK_VERSION, MAX_MESSAGE_BYTES, ToAgent, ToMaster, Usage, Welcome, wire,
+};
+use gleaner_protocol::size::Size;
+use gleaner_protocol::text::printable;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Streaming};
+
+use super::Link;
+use super::output::Readers;
+use crate::disk::collector;
+use crate::task::Origin;
+
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(15);
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(50);
+const LONGEST_HEARTBEAT: Duration = Duration::from_secs(3600);
+/// Short, so that a change of pool waits behind little output.
+const QUEUE_LENGTH: usize = 16;
+
+pub(super) enum Broken {
+    Refused(String),
+    Lost(String),
+}
+
+pub(super) async fn run(link: &Link, master: &MasterAddress) -> Broken {
+    let (outgoing, queue) = mpsc::channel(QUEUE_LENGTH);
+    let session = Session {
+        link,
+        master,
+        outgoing,
+    };
+    let (incoming, welcome, pool) = match timeout(WELCOME_TIMEOUT, session.register(queue)).await {
+        Ok(Ok(registered)) => registered,
+        Ok(Err(broken)) => return broken,
+        Err(_) => return session.lost("it did not answer"),
+    };
+    tracing::info!("agent registered as {}", link.node.state.identity.agent_id);
+    link.registered.send_replace(true);
+
+    let heartbeat = welcome
+        .heartbeat_interval
+        .clamp(SHORTEST_HEARTBEAT, LONGEST_HEARTBEAT);
+    let host_key = link.node.host_key.clone();
+    let local_master_uid = (welcome.host_key == host_key).then_some(welcome.master_uid);
+    let Err(broken) = tokio::select! {
+        ended = session.listen(incoming, heartbeat * 3, Origin { host_key, local_master_uid }) => ended,
+        ended = session.speak(heartbeat, pool) => ended,
+    };
+    broken
+}
+
+struct Session<'a> {
+    link: &'a Link,
+    master: &'a MasterAddress,
+    outgoing: mpsc::Sender<ToMaster>,
+}
+
+impl Session<'_> {
+    /// Also returns the pool that the master was told.
+    async fn register(
+        &self,
+        queue: mpsc::Receiver<ToMaster>,
+    ) -> Result<(Streaming<wire::ToAgent>, Welcome, Option<Size>), Broken> {
+        let node = &self.link.node;
+        let connection = dial::connect(self.master, node.config.credential.as_ref())
+            .await
+            .map_err(|error| Broken::Lost(error.to_string()))?;
+        let pool = *node.pool.borrow();
+        let hello = ToMaster::Hello(Box::new(Hello {
+            link_version: LINK_VERSION,
+            agent_id: node.state.identity.agent_id.clone(),
+            key: node.state.identity.key.clone(),
+            info: self.link.info.clone(),
+            pool,
+            containers: node.registry.start_over(),
+        }));
+        let messages = tokio_stream::once(hello).chain(ReceiverStream::new(queue));
+        let mut client = LinkClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let attached = client.attach(messages.map(wire::ToMaster::from)).await;
+        let mut incoming = attached
+            .map_err(|status| self.broken_by(&status))?
+            .into_inner();
+        match self.receive(&mut incoming).await? {
+            ToAgent::Welcome(welcome) if welcome.link_version > LINK_VERSION => {
+                Err(Broken::Refused(format!(
+                    "it speaks link version {}, and this agent only {LINK_VERSION}; upgrade the agent",
+                    welcome.link_version
+                )))
+            }
+            ToAgent::Welcome(welcome) => Ok((incoming, welcome, pool)),
+            _ => Err(self.lost("it sent no welcome")),
+        }
+    }
+
+    async fn receive(&self, incoming: &mut Streaming<wire::ToAgent>) -> Result<ToAgent, Broken> {
+        loop {
+            let message = incoming
+                .message()
+                .await
+                .map_err(|status| self.broken_by(&status))?;
+            match ToAgent::try_from(message.ok_or_else(|| self.lost("it closed the link"))?) {
+                Ok(message) => return Ok(message),
+                Err(error) if error.is_unknown_message() => {}
+                // Dialling again would only fetch the same message.
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+    }
+
+    async fn listen(
+        &self,
+        mut incoming: Streaming<wire::ToAgent>,
+        silence: Duration,
+        origin: Origin,
+    ) -> Result<Infallible, Broken> {
+        let mut readers = Readers::new(Arc::clone(&self.link.node), self.outgoing.clone());
+        loop {
+            let next = async {
+                let message = self.receive(&mut incoming).await?;
+                self.handle(message, &origin, &mut readers).await
+            };
+            timeout(silence, next)
+                .await
+                .map_err(|_| self.lost("it has gone silent"))??;
+        }
+    }
+
+    async fn handle(
+        &self,
+        message: ToAgent,
+        origin: &Origin,
+        readers: &mut Readers,
+    ) -> Result<(), Broken> {
+        let node = &self.link.node;
+        match message {
+            ToAgent::Welcome(_) | ToAgent::Heartbeat => {}
+            ToAgent::Desire(container) => {
+                if let Some(enrolled) = node.registry.desire(*container, origin) {
+                    // Only a stopping agent has no use for it.
+                    drop(self.link.enrolled.send(enrolled));
+                }
+            }
+            ToAgent::Acknowledge {
+                container_id,
+                sequence,
+            } => {
+                node.registry.acknowledge(&container_id, sequence);
+            }
+            ToAgent::ReadOutput(request) => readers.read(request),
+            ToAgent::CloseOutput { reader } => readers.close(reader),
+            ToAgent::Discard(mut ids) => {
+                ids.retain(|id| !node.registry.discard_later(id));
+                let node = Arc::clone(node);
+                tokio::task::spawn_blocking(move || {
+                    ids.iter().for_each(|id| collector::discard(&node, id));
+                });
+            }
+            ToAgent::QueryUsage { query } => self.send(ToMaster::Usage(self.usage(query))).await?,
+        }
+        Ok(())
+    }
+
+    async fn speak(
+        &self,
+        heartbeat: Duration,
+        mut told: Option<Size>,
+    ) -> Result<Infallible, Broken> {
+        let node = &self.link.node;
+        let mut pool = node.pool.subscribe();
+        pool.mark_changed();
+        let mut beats = interval_at(Instant::now() + heartbeat, heartbeat);
+        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let message = tokio::select! {
+                biased;
+                Ok(()) = pool.changed() => {
+                    let latest = *pool.borrow_and_update();
+                    let Some(size) = latest.filter(|_| latest != told) else { continue };
+                    told = latest;
+                    ToMaster::Pool(size)
+                }
+                _ = beats.tick() => {
+                    node.registry.resend_overdue();
+                    ToMaster::Heartbeat
+                }
+                update = node.registry.next_update() => ToMaster::Update(update),
+            };
+            self.send(message).await?;
+        }
+    }
+
+    fn usage(&self, query: u64) -> Usage {
+        let node = &self.link.node;
+        let measurement = node.recent_measurement();
+        let loads = measurement.loads;
+        let mut warnings = self.link.warnings.clone();
+        if measurement.absurd {
+            warnings
+                .push("nothing is lent: the readings of the host's use are impossible".to_owned());
+        } else if loads.is_none() {
+            warnings.push("nothing new is lent: the host's use could not be read".to_owned());
+        }
+        let used = |(id, key)| Some((id, *measurement.containers.get(&key)?));
+        Usage {
+            query,
+            host_load: loads.map(|loads| loads.host),
+            guaranteed: loads.map(|loads| loads.guaranteed),
+            revocable: loads.map(|loads| loads.revocable),
+            cache_bytes: loads.map(|loads| loads.cache_bytes),
+            containers: node.registry.keys().into_iter().filter_map(used).collect(),
+            warnings,
+        }
+    }
+
+    async fn send(&self, message: ToMaster) -> Result<(), Broken> {
+        self.outgoing
+            .send(message)
+            .await
+            .map_err(|_| self.lost("it closed the link"))
+    }
+
+    fn broken_by(&self, status: &tonic::Status) -> Broken {
+        let message = printable(status.message());
+        match status.code() {
+            Code::Unauthenticated if !message.contains("--credential") => Broken::Refused(format!(
+                "{message}; give --credential a copy of agent.credential from the master's state directory"
+            )),
+            Code::Unauthenticated | Code::PermissionDenied | Code::FailedPrecondition => {
+                Broken::Refused(message.into_owned())
+            }
+            _ => self.lost(&message),
+        }
+    }
+
+    fn lost(&self, why: &str) -> Broken {
+        Broken::Lost(format!("no link to the master at {}: {why}", self.master))
+    }
+}

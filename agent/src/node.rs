@@ -1,0 +1,87 @@
+//! What the agent's threads and tasks share.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use gleaner_isolator::Isolator;
+use gleaner_protocol::size::Size;
+use tokio::sync::watch;
+
+use crate::Config;
+use crate::bell::{Bell, lock};
+use crate::disk::{Sandboxes, StateDir};
+use crate::lending::{Measurement, Tiers};
+use crate::task::Registry;
+
+pub(crate) struct Node {
+    pub config: Config,
+    pub host_key: String,
+    pub capacity: Size,
+    pub regular: Size,
+    pub isolator: Isolator,
+    pub state: StateDir,
+    pub sandboxes: Sandboxes,
+    pub registry: Registry,
+    pub tiers: Tiers,
+    /// As the master is to be told.
+    pub pool: watch::Sender<Option<Size>>,
+    pub measurement: Mutex<Arc<Measurement>>,
+    pub bells: Bells,
+    /// The origin of the times in measurements.
+    pub started: Instant,
+}
+
+/// One for each worker thread.
+#[derive(Default)]
+pub(crate) struct Bells {
+    pub sampler: Bell,
+    pub tiers: Bell,
+    pub watchdog: Bell,
+    pub collector: Bell,
+}
+
+impl Bells {
+    pub fn close(&self) {
+        for bell in [&self.sampler, &self.tiers, &self.watchdog, &self.collector] {
+            bell.close();
+        }
+    }
+}
+
+impl Node {
+    /// One in which everything is unknown, if the latest is stale.
+    pub fn recent_measurement(&self) -> Arc<Measurement> {
+        let latest = Arc::clone(&lock(&self.measurement));
+        let age = self.started.elapsed().saturating_sub(latest.time);
+        if age <= stale_after(&self.config) {
+            latest
+        } else {
+            Arc::default()
+        }
+    }
+
+    /// Runs work that waits for the disk or the kernel off the async threads.
+    pub async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let node = Arc::clone(self);
+        blocking(move || work(&node)).await
+    }
+}
+
+pub(crate) fn stale_after(config: &Config) -> Duration {
+    (config.sample_interval * 3).max(Duration::from_secs(2))
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(tokio::task::JoinError::try_into_panic)
+    {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

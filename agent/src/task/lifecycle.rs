@@ -1,0 +1,305 @@
+//! One container's way from desired to forgotten. Pure: events and the time in, effects out.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use gleaner_isolator::State;
+use gleaner_protocol::link::{Applied, Update};
+use gleaner_protocol::task::{Container, Goal, Status, TaskState};
+use gleaner_protocol::time::Timestamp;
+
+use super::outcome::{self, End, Refusal};
+use super::record::{Record, StopCause, Stopping};
+
+/// The longest that a task can hold up the end of `gleaner up`.
+pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Event {
+    Desired(Box<Container>),
+    Observed(State),
+    /// The answer to [`Effect::Launch`] when nothing was started.
+    Refused(Refusal),
+    /// QoS is killing the container, for these readings.
+    Preempted(String),
+    Shutdown,
+    TimePassed,
+    /// The answer to [`Effect::Destroy`].
+    Destroyed {
+        peak_mem_bytes: Option<u64>,
+    },
+    Acknowledged(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    /// Write the record, and only then send the updates in it.
+    Store,
+    Launch,
+    Terminate,
+    Kill,
+    /// End every process, and remove the cgroup and `TMPDIR`.
+    Destroy,
+    Forget,
+}
+
+#[derive(Debug)]
+enum Phase {
+    /// Whether it was ever launched is not known yet.
+    Unobserved,
+    Live(Signalled),
+    Destroying(End),
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Signalled {
+    Not,
+    Terminated,
+    Killed,
+}
+
+#[derive(Debug)]
+pub(crate) struct Lifecycle {
+    record: Record,
+    phase: Phase,
+    rebooted: bool,
+    effects: Vec<Effect>,
+}
+
+impl Lifecycle {
+    /// Serves a new record and a recovered one alike. Nothing happens until the first
+    /// [`Event::Observed`].
+    pub fn new(now: Timestamp, record: Record, host_key: &str) -> Self {
+        let mut lifecycle = Self {
+            phase: if record.ended {
+                Phase::Ended
+            } else {
+                Phase::Unobserved
+            },
+            rebooted: record.origin.host_key != host_key,
+            record,
+            effects: Vec::new(),
+        };
+        lifecycle.follow_goal(now);
+        lifecycle
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// Whether the kernel's view of the container still matters.
+    pub fn is_live(&self) -> bool {
+        matches!(self.phase, Phase::Unobserved | Phase::Live(_))
+    }
+
+    pub fn handle(&mut self, now: Timestamp, event: Event) -> Vec<Effect> {
+        match event {
+            Event::Desired(container) => self.desire(now, *container),
+            Event::Observed(state) if self.is_live() => self.observe(now, state),
+            Event::Refused(refusal) if self.is_live() => self.end(End::Refused(refusal)),
+            Event::Preempted(why) => self.stop(now, StopCause::Preempted(why), Duration::ZERO),
+            Event::Shutdown => {
+                let grace = self.record.desired.task.grace.min(SHUTDOWN_GRACE);
+                self.stop(now, StopCause::Shutdown, grace);
+            }
+            Event::Destroyed { peak_mem_bytes } => self.conclude(now, peak_mem_bytes),
+            Event::Acknowledged(sequence) => self.acknowledge(sequence),
+            Event::Observed(_) | Event::Refused(_) | Event::TimePassed => {}
+        }
+        self.converge(now);
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        match (&self.phase, &self.record.stopping) {
+            (Phase::Live(Signalled::Killed), _) => None,
+            (Phase::Live(_), Some(stopping)) => Some(stopping.kill_at),
+            (Phase::Live(_), None) => {
+                Some(self.record.started_at? + self.record.desired.task.timeout?)
+            }
+            _ => None,
+        }
+    }
+
+    fn desire(&mut self, now: Timestamp, container: Container) {
+        if container.generation <= self.record.desired.generation || !self.is_live() {
+            return;
+        }
+        let Container {
+            generation,
+            goal,
+            resources,
+            limits,
+            ..
+        } = container;
+        let desired = &mut self.record.desired;
+        if let Some(applied) = &mut self.record.applied
+            && applied.generation == desired.generation
+            && (&applied.resources, desired.limits) == (&resources, limits)
+        {
+            applied.generation = generation;
+        }
+        (desired.generation, desired.goal) = (generation, goal);
+        (desired.resources, desired.limits) = (resources, limits);
+        self.store();
+        self.follow_goal(now);
+    }
+
+    fn follow_goal(&mut self, now: Timestamp) {
+        if let Goal::Stop { grace } = self.record.desired.goal {
+            self.stop(now, StopCause::Requested, grace);
+        }
+    }
+
+    /// The first cause stands, and the earliest deadline.
+    fn stop(&mut self, now: Timestamp, cause: StopCause, grace: Duration) {
+        if !self.is_live() {
+            return;
+        }
+        let kill_at = now + grace;
+        if let Some(stopping) = &mut self.record.stopping {
+            stopping.kill_at = stopping.kill_at.min(kill_at);
+        } else {
+            self.record.stopping = Some(Stopping { cause, kill_at });
+            self.announce_stop(now);
+        }
+        self.store();
+    }
+
+    fn announce_stop(&mut self, now: Timestamp) {
+        let Some(stopping) = &self.record.stopping else {
+            return;
+        };
+        // A preempted task is not asked to stop: its next state is the last.
+        if self.record.started_at.is_some() && !matches!(stopping.cause, StopCause::Preempted(_)) {
+            self.report(Status::new(TaskState::Killing, now));
+        }
+    }
+
+    fn observe(&mut self, now: Timestamp, state: State) {
+        match state {
+            State::NeverStarted => self.launch_if_safe(),
+            State::Starting => self.note_launched(),
+            State::Running { started_at } => {
+                self.note_launched();
+                self.note_started(now, started_at);
+            }
+            State::Ended(ending) => {
+                self.note_launched();
+                self.note_started(now, ending.started_at);
+                self.end(End::Exited(ending));
+            }
+            State::LaunchFailed(failure) => self.end(End::Refused(failure.into())),
+            State::Lost => self.end(End::Lost {
+                rebooted: self.rebooted,
+            }),
+        }
+    }
+
+    fn launch_if_safe(&mut self) {
+        // A power cut can lose the isolator's proof that the command ran.
+        if self.rebooted || self.record.started_at.is_some() {
+            self.end(End::Lost {
+                rebooted: self.rebooted,
+            });
+        } else if self.record.stopping.is_some() || !matches!(self.phase, Phase::Unobserved) {
+            let message = "its supervisor ended before the command was started";
+            self.end(End::Refused(Refusal::launch_failed(message)));
+        } else {
+            self.phase = Phase::Live(Signalled::Not);
+            self.store();
+            self.effects.push(Effect::Launch);
+        }
+    }
+
+    fn note_launched(&mut self) {
+        if matches!(self.phase, Phase::Unobserved) {
+            self.phase = Phase::Live(Signalled::Not);
+        }
+        let Record {
+            applied, desired, ..
+        } = &mut self.record;
+        applied.get_or_insert_with(|| Applied {
+            generation: desired.generation,
+            resources: desired.resources.clone(),
+        });
+    }
+
+    fn note_started(&mut self, now: Timestamp, started_at: SystemTime) {
+        if self.record.started_at.is_none() {
+            let started_at = timestamp(started_at);
+            self.record.started_at = Some(started_at);
+            self.report(Status::new(TaskState::Running, started_at));
+            self.announce_stop(now);
+        }
+    }
+
+    fn converge(&mut self, now: Timestamp) {
+        if self.record.stopping.is_none() && self.next_deadline().is_some_and(|time| time <= now) {
+            self.stop(now, StopCause::TimedOut, self.record.desired.task.grace);
+        }
+        let (Phase::Live(signalled), Some(stopping)) = (&mut self.phase, &self.record.stopping)
+        else {
+            return;
+        };
+        if stopping.kill_at <= now && *signalled != Signalled::Killed {
+            *signalled = Signalled::Killed;
+            self.effects.push(Effect::Kill);
+        } else if *signalled == Signalled::Not {
+            *signalled = Signalled::Terminated;
+            self.effects.push(Effect::Terminate);
+        }
+    }
+
+    fn end(&mut self, end: End) {
+        self.phase = Phase::Destroying(end);
+        self.effects.push(Effect::Destroy);
+    }
+
+    fn conclude(&mut self, now: Timestamp, peak_mem_bytes: Option<u64>) {
+        let Phase::Destroying(end) = &self.phase else {
+            return;
+        };
+        self.record.peak_mem_bytes = self.record.peak_mem_bytes.max(peak_mem_bytes);
+        let status = outcome::terminal_status(now, &self.record, end);
+        self.record.ended = true;
+        self.phase = Phase::Ended;
+        self.report(status);
+    }
+
+    /// Not stored: after a crash the update is merely sent once more.
+    fn acknowledge(&mut self, sequence: u64) {
+        self.record
+            .unacknowledged
+            .retain(|update| update.sequence > sequence);
+        if self.record.ended && self.record.unacknowledged.is_empty() {
+            self.effects.push(Effect::Forget);
+        }
+    }
+
+    fn report(&mut self, status: Status) {
+        self.record.last_sequence += 1;
+        self.record.unacknowledged.push(Update {
+            container_id: self.record.desired.id.clone(),
+            sequence: self.record.last_sequence,
+            status,
+            applied: self.record.applied.clone(),
+        });
+        self.store();
+    }
+
+    fn store(&mut self) {
+        if !self.effects.contains(&Effect::Store) {
+            self.effects.push(Effect::Store);
+        }
+    }
+}
+
+pub(super) fn timestamp(time: SystemTime) -> Timestamp {
+    Timestamp::from_nanos(0) + time.duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+#[cfg(test)]
+#[path = "lifecycle_tests.rs"]
+mod tests;

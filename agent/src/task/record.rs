@@ -1,0 +1,92 @@
+//! All that the agent must remember about a container.
+
+use gleaner_isolator::Tier;
+use gleaner_protocol::link::{Applied, Update};
+use gleaner_protocol::size::Size;
+use gleaner_protocol::task::Container;
+use gleaner_protocol::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub desired: Container,
+    /// Fixed at launch, whatever is desired later.
+    pub tier: Tier,
+    pub origin: Origin,
+    pub applied: Option<Applied>,
+    pub started_at: Option<Timestamp>,
+    pub stopping: Option<Stopping>,
+    pub peak_mem_bytes: Option<u64>,
+    pub last_sequence: u64,
+    pub unacknowledged: Vec<Update>,
+    /// The terminal update has been made.
+    pub ended: bool,
+}
+
+/// Where the request came from. It is stored so that a launch can go on without the master.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// This host's key at the time, which a reboot changes.
+    pub host_key: String,
+    /// The master's account, if the master is on this host.
+    pub local_master_uid: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Stopping {
+    pub cause: StopCause,
+    pub kill_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StopCause {
+    Requested,
+    TimedOut,
+    /// With the readings behind it.
+    Preempted(String),
+    Shutdown,
+}
+
+impl Record {
+    pub fn new(desired: Container, origin: Origin) -> Self {
+        let tier = if desired.resources.has_revocable() {
+            Tier::Revocable
+        } else {
+            Tier::Guaranteed
+        };
+        Self {
+            desired,
+            tier,
+            origin,
+            applied: None,
+            started_at: None,
+            stopping: None,
+            peak_mem_bytes: None,
+            last_sequence: 0,
+            unacknowledged: Vec::new(),
+            ended: false,
+        }
+    }
+
+    /// What the container holds in the kernel, or is about to.
+    pub fn holding(&self) -> Holding {
+        let resources = self
+            .applied
+            .as_ref()
+            .map_or(&self.desired.resources, |it| &it.resources);
+        Holding {
+            tier: self.tier,
+            size: resources.size(),
+            regular: resources.regular().size(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Holding {
+    pub tier: Tier,
+    pub size: Size,
+    /// The part of `size` that is not from the pool.
+    pub regular: Size,
+}

@@ -1,0 +1,349 @@
+//! The containers that the agent knows, as the link, the sampler and QoS see them. Its lock is
+//! never held across I/O.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use gleaner_isolator::{self as isolator, Reading, Tier};
+use gleaner_protocol::ids::ContainerId;
+use gleaner_protocol::link::Update;
+use gleaner_protocol::task::Container;
+use tokio::sync::{Notify, mpsc, watch};
+
+use super::admission::Room;
+use super::lifecycle::Event;
+use super::outbox::Outbox;
+use super::outcome::Refusal;
+use super::record::{Holding, Origin, Record};
+use crate::bell::lock;
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    table: Mutex<Table>,
+    update_waits: Notify,
+}
+
+#[derive(Default)]
+struct Table {
+    entries: HashMap<ContainerId, Entry>,
+    outbox: Outbox,
+    last_key: u64,
+    revocable_launches: u32,
+    closed: bool,
+}
+
+struct Entry {
+    key: u64,
+    desired: Container,
+    inbox: mpsc::UnboundedSender<Event>,
+    stage: watch::Sender<Stage>,
+    /// From admission until the processes are gone.
+    holding: Option<Holding>,
+    handle: Option<Arc<isolator::Container>>,
+    peak_mem_bytes: Option<u64>,
+    discard: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Waiting,
+    Launched,
+    /// Its terminal update is in the outbox, or was.
+    Ended,
+}
+
+/// A container that needs a driver.
+pub(crate) struct Enrolled {
+    pub(super) record: Record,
+    pub(super) inbox: mpsc::UnboundedReceiver<Event>,
+    /// Set if an earlier run of the agent left the record.
+    pub(super) recovered: bool,
+    pub(super) handle: Option<Arc<isolator::Container>>,
+}
+
+impl Table {
+    fn enrol(&mut self, record: &Record) -> (&mut Entry, mpsc::UnboundedReceiver<Event>) {
+        let (sender, inbox) = mpsc::unbounded_channel();
+        self.last_key += 1;
+        let entry = Entry {
+            key: self.last_key,
+            desired: record.desired.clone(),
+            inbox: sender,
+            stage: watch::Sender::new(Stage::Waiting),
+            holding: None,
+            handle: None,
+            peak_mem_bytes: None,
+            discard: false,
+        };
+        (
+            self.entries
+                .entry(record.desired.id.clone())
+                .insert_entry(entry)
+                .into_mut(),
+            inbox,
+        )
+    }
+}
+
+impl Entry {
+    /// A driver that has gone has nothing left to hear.
+    fn tell(&self, event: Event) {
+        drop(self.inbox.send(event));
+    }
+
+    fn has_ended(&self) -> bool {
+        *self.stage.borrow() == Stage::Ended
+    }
+}
+
+/// For start-up and shutdown.
+impl Registry {
+    /// `handle` is the container as the isolator found it, unless the record has ended.
+    pub fn recover(&self, record: Record, handle: Option<isolator::Container>) -> Enrolled {
+        let mut table = lock(&self.table);
+        record
+            .unacknowledged
+            .iter()
+            .for_each(|update| table.outbox.push(update.clone()));
+        let handle = handle.map(Arc::new);
+        let (entry, inbox) = table.enrol(&record);
+        entry.stage.send_replace(if record.ended {
+            Stage::Ended
+        } else {
+            Stage::Waiting
+        });
+        entry.holding = (!record.ended).then(|| record.holding());
+        entry.handle.clone_from(&handle);
+        Enrolled {
+            record,
+            inbox,
+            recovered: true,
+            handle,
+        }
+    }
+
+    /// Takes no more containers. The master repeats them to the agent's next run.
+    pub fn close(&self) {
+        lock(&self.table).closed = true;
+    }
+
+    pub fn end_all(&self) {
+        lock(&self.table)
+            .entries
+            .values()
+            .for_each(|entry| entry.tell(Event::Shutdown));
+    }
+
+    pub fn all_have_ended(&self) -> bool {
+        lock(&self.table).entries.values().all(Entry::has_ended)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.table).entries.is_empty()
+    }
+}
+
+/// For the link.
+impl Registry {
+    pub fn desire(&self, container: Container, origin: &Origin) -> Option<Enrolled> {
+        let mut table = lock(&self.table);
+        if let Some(entry) = table.entries.get_mut(&container.id) {
+            if container.generation > entry.desired.generation {
+                entry.desired = container.clone();
+                entry.tell(Event::Desired(Box::new(container)));
+            }
+            return None;
+        }
+        if table.closed {
+            return None;
+        }
+        let record = Record::new(container, origin.clone());
+        let (_, inbox) = table.enrol(&record);
+        Some(Enrolled {
+            record,
+            inbox,
+            recovered: false,
+            handle: None,
+        })
+    }
+
+    pub fn acknowledge(&self, id: &ContainerId, sequence: u64) {
+        let mut table = lock(&self.table);
+        table.outbox.acknowledge(id, sequence);
+        if let Some(entry) = table.entries.get(id) {
+            entry.tell(Event::Acknowledged(sequence));
+        }
+    }
+
+    /// The containers for a `Hello`. Their updates are then all sent again.
+    pub fn start_over(&self) -> Vec<Container> {
+        let mut table = lock(&self.table);
+        table.outbox.resend_all();
+        let unsettled = table
+            .entries
+            .iter()
+            .filter(|(id, it)| !it.has_ended() || table.outbox.holds(id));
+        unsettled.map(|(_, entry)| entry.desired.clone()).collect()
+    }
+
+    pub fn resend_overdue(&self) {
+        lock(&self.table).outbox.resend_overdue();
+        self.update_waits.notify_one();
+    }
+
+    /// Cancel safe.
+    pub async fn next_update(&self) -> Update {
+        loop {
+            if let Some(update) = lock(&self.table).outbox.next_unsent() {
+                return update;
+            }
+            self.update_waits.notified().await;
+        }
+    }
+
+    pub fn stage(&self, id: &ContainerId) -> Option<watch::Receiver<Stage>> {
+        lock(&self.table)
+            .entries
+            .get(id)
+            .map(|entry| entry.stage.subscribe())
+    }
+
+    /// True if the container is still known, so that its driver will do the discarding.
+    pub fn discard_later(&self, id: &ContainerId) -> bool {
+        lock(&self.table)
+            .entries
+            .get_mut(id)
+            .map(|entry| entry.discard = true)
+            .is_some()
+    }
+
+    pub fn keys(&self) -> Vec<(ContainerId, u64)> {
+        lock(&self.table)
+            .entries
+            .iter()
+            .map(|(id, entry)| (id.clone(), entry.key))
+            .collect()
+    }
+}
+
+/// For the sampler, QoS and the collector.
+impl Registry {
+    pub fn holdings(&self) -> Vec<(u64, Holding)> {
+        lock(&self.table)
+            .entries
+            .values()
+            .filter_map(|it| Some((it.key, it.holding?)))
+            .collect()
+    }
+
+    pub fn has_revocable(&self) -> bool {
+        let table = lock(&self.table);
+        table
+            .entries
+            .values()
+            .filter_map(|it| it.holding)
+            .any(|it| it.tier == Tier::Revocable)
+    }
+
+    pub fn revocable_launches(&self) -> u32 {
+        lock(&self.table).revocable_launches
+    }
+
+    pub fn knows(&self, id: &ContainerId) -> bool {
+        lock(&self.table).entries.contains_key(id)
+    }
+
+    /// Also notes each container's peak.
+    pub fn read_containers(&self, wanted: impl Fn(Tier) -> bool) -> Vec<(u64, Tier, Reading)> {
+        let handles: Vec<_> = lock(&self.table)
+            .entries
+            .iter()
+            .filter_map(|(id, entry)| Some((id.clone(), entry.handle.clone()?)))
+            .filter(|(_, handle)| wanted(handle.tier()))
+            .collect();
+        let readings: Vec<_> = handles
+            .iter()
+            .map(|(id, it)| (id, it.tier(), it.read()))
+            .collect();
+        let mut table = lock(&self.table);
+        let note_peak = |(id, tier, reading): (&ContainerId, Tier, Reading)| {
+            let entry = table.entries.get_mut(id)?;
+            let working_set = reading.memory.map(|memory| memory.working_set_bytes);
+            entry.peak_mem_bytes = entry.peak_mem_bytes.max(working_set);
+            Some((entry.key, tier, reading))
+        };
+        readings.into_iter().filter_map(note_peak).collect()
+    }
+
+    /// The cause is in the driver's inbox before the caller can kill, so the driver cannot take
+    /// the death for a failure.
+    pub fn preempt(&self, key: u64, why: String) -> Option<Arc<isolator::Container>> {
+        let table = lock(&self.table);
+        let entry = table.entries.values().find(|entry| entry.key == key)?;
+        entry.tell(Event::Preempted(why));
+        entry.handle.clone()
+    }
+}
+
+/// For a container's own driver.
+impl Registry {
+    /// Checks and holds in one step, so that two launches cannot count on the same memory.
+    pub(super) fn admit(
+        &self,
+        id: &ContainerId,
+        holding: Holding,
+        room: Room,
+    ) -> Result<(), Refusal> {
+        let mut table = lock(&self.table);
+        let others = table.entries.iter().filter(|(other, _)| *other != id);
+        let regular_held = others
+            .filter_map(|(_, entry)| entry.holding)
+            .fold(0, |sum: u64, it| sum.saturating_add(it.regular.mem_bytes));
+        Room {
+            regular_held,
+            ..room
+        }
+        .admit(holding)?;
+        if holding.tier == Tier::Revocable {
+            table.revocable_launches = table.revocable_launches.wrapping_add(1);
+        }
+        if let Some(entry) = table.entries.get_mut(id) {
+            entry.holding = Some(holding);
+        }
+        Ok(())
+    }
+
+    pub(super) fn launched(&self, id: &ContainerId, handle: &Arc<isolator::Container>) {
+        if let Some(entry) = lock(&self.table).entries.get_mut(id) {
+            entry.handle = Some(Arc::clone(handle));
+            entry.stage.send_replace(Stage::Launched);
+        }
+    }
+
+    /// The processes are gone. Returns the peak.
+    pub(super) fn release(&self, id: &ContainerId) -> Option<u64> {
+        let mut table = lock(&self.table);
+        let entry = table.entries.get_mut(id)?;
+        (entry.holding, entry.handle) = (None, None);
+        entry.peak_mem_bytes
+    }
+
+    pub(super) fn send(&self, update: Update) {
+        let mut table = lock(&self.table);
+        if let Some(entry) = table.entries.get(&update.container_id)
+            && update.status.state.is_terminal()
+        {
+            entry.stage.send_replace(Stage::Ended);
+        }
+        table.outbox.push(update);
+        self.update_waits.notify_one();
+    }
+
+    /// Returns whether its sandbox and output are to be discarded.
+    pub(super) fn forget(&self, id: &ContainerId) -> bool {
+        lock(&self.table)
+            .entries
+            .remove(id)
+            .is_some_and(|entry| entry.discard)
+    }
+}
