@@ -69,8 +69,10 @@ impl Host {
             guaranteed,
             ..self.load
         });
-        let pools = (0..seconds).map(|_| self.observe(reading));
-        pools.reduce(|_, latest| latest).unwrap()
+        for _ in 1..seconds {
+            let _ = self.observe(reading);
+        }
+        self.observe(reading)
     }
 }
 

@@ -110,11 +110,11 @@ impl Sandboxes {
             "/tmp"
         });
         let annex = parent.join(format!("gleaner-{:016x}", Uuid::new_v4().as_u64_pair().1));
-        ensure_own_dir(&annex, PASSABLE)?;
-        furnish(&annex)?;
         let link = self.state_dir.join(ANNEX_LINK);
         drop(fs::remove_file(&link));
         symlink(&annex, &link).map_err(cannot("create", &link))?;
+        ensure_own_dir(&annex, PASSABLE)?;
+        furnish(&annex)?;
         tracing::info!(
             "other users cannot reach {}, so their sandboxes go in {}",
             self.state_dir.display(),
