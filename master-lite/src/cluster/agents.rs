@@ -1,0 +1,259 @@
+//! Agents: joining, lending, leaving and coming back.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gleaner_protocol::ids::{AgentId, ContainerId};
+use gleaner_protocol::link::{AgentInfo, Hello, ToAgent};
+use gleaner_protocol::resources::Resources;
+use gleaner_protocol::size::Size;
+use gleaner_protocol::task::{Reason, Status, TaskState};
+use gleaner_protocol::time::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::{Cluster, Effect, LinkId, Timer};
+use crate::allocator::Ledger;
+use crate::clock::Now;
+use crate::scheduler::Event;
+
+/// How long an unreachable agent with no tasks is remembered.
+const REMEMBERED_FOR: Duration = Duration::from_secs(14 * 24 * 3600);
+
+/// Discards kept for an absent agent. It collects the rest by itself when its disk fills.
+const MOST_PENDING_DISCARDS: usize = 100_000;
+
+/// Keeps one message well within the link's limit.
+const DISCARDS_PER_MESSAGE: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Presence {
+    Connected(LinkId),
+    /// Its link dropped a moment ago.
+    Away,
+    /// Not heard from since this master started.
+    #[default]
+    Recovered,
+    Unreachable,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Agent {
+    pub info: Arc<AgentInfo>,
+    key_digest: String,
+    pub registered: Timestamp,
+    pub reregistered: Option<Timestamp>,
+    pub unreachable_since: Option<Timestamp>,
+    pending_discards: Vec<ContainerId>,
+    #[serde(skip)]
+    pub presence: Presence,
+    /// Its tasks that have not ended.
+    #[serde(skip)]
+    pub(super) live: BTreeSet<ContainerId>,
+}
+
+impl Agent {
+    pub fn link(&self) -> Option<LinkId> {
+        match self.presence {
+            Presence::Connected(link) => Some(link),
+            _ => None,
+        }
+    }
+}
+
+/// An agent with its books: what the operator API shows anyone.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub id: &'a AgentId,
+    pub agent: &'a Agent,
+    pub ledger: &'a Ledger,
+}
+
+impl Cluster {
+    pub fn hosts(&self) -> impl Iterator<Item = Host<'_>> {
+        self.agents
+            .iter()
+            .filter_map(|(id, _)| self.host(id.as_str()))
+    }
+
+    pub fn host(&self, id: &str) -> Option<Host<'_>> {
+        let (id, agent) = self.agents.find(id)?;
+        Some(Host {
+            id,
+            agent,
+            ledger: self.allocator.ledger(id)?,
+        })
+    }
+
+    pub(super) fn restore_agents(&mut self, now: Now) {
+        let ids: Vec<AgentId> = self.agents.iter().map(|(id, _)| id.clone()).collect();
+        for id in ids {
+            let Some(agent) = self.agents.edit_unstored(&id) else {
+                continue;
+            };
+            self.allocator.set_regular(&id, &agent.info.resources);
+            if let Some(since) = agent.unreachable_since {
+                agent.presence = Presence::Unreachable;
+                let left = REMEMBERED_FOR.saturating_sub(now.wall.since(since));
+                self.timers
+                    .set(Timer::ForgetAgent(id), (now + left).instant);
+            } else {
+                self.timers.set(
+                    Timer::Unreachable(id),
+                    (now + self.settings.agent_timeout).instant,
+                );
+            }
+        }
+    }
+
+    /// Admits an agent on a new link, which replaces any that it had.
+    pub fn admit(
+        &mut self,
+        now: Now,
+        link: LinkId,
+        hello: Hello,
+        welcome: ToAgent,
+    ) -> Result<(), String> {
+        let Hello {
+            agent_id: id,
+            key,
+            info,
+            pool,
+            containers,
+            ..
+        } = hello;
+        let key_digest: String = Sha256::digest(key)
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        if info.resources.has_revocable() {
+            return Err("an agent's regular resources may not be revocable".into());
+        }
+        if let Some(known) = self.agents.get(&id) {
+            if !bool::from(known.key_digest.as_bytes().ct_eq(key_digest.as_bytes())) {
+                return Err(format!(
+                    "the id {id} belongs to another agent; start this one with a state directory of its own"
+                ));
+            }
+            if let Some(old) = known.link() {
+                self.link_closed(now, &id, old);
+                self.effects.push(Effect::CloseLink(old));
+            }
+        }
+
+        self.allocator.set_regular(&id, &info.resources);
+        let old = self.agents.remove(&id);
+        let was_unreachable = old
+            .as_ref()
+            .is_some_and(|old| old.presence == Presence::Unreachable);
+        let registered = old.as_ref().map(|old| old.registered);
+        let (live, discards) = old
+            .map(|old| (old.live, old.pending_discards))
+            .unwrap_or_default();
+        let agent = Agent {
+            info: Arc::new(info),
+            key_digest,
+            registered: registered.unwrap_or(now.wall),
+            reregistered: registered.map(|_| now.wall),
+            unreachable_since: None,
+            pending_discards: Vec::new(),
+            presence: Presence::Connected(link),
+            live,
+        };
+        self.agents.insert(id.clone(), agent);
+        self.timers.cancel(&Timer::Unreachable(id.clone()));
+        self.timers.cancel(&Timer::ForgetAgent(id.clone()));
+        self.effects.push(Effect::ToAgent(link, welcome));
+
+        self.compare_tasks(now, &id, containers, was_unreachable);
+        self.discard(&id, discards);
+        self.set_pool(&id, pool.unwrap_or_default());
+        self.allocator.set_connected(&id, true);
+        Ok(())
+    }
+
+    pub fn is_current(&self, id: &AgentId, link: LinkId) -> bool {
+        self.agents.get(id).and_then(Agent::link) == Some(link)
+    }
+
+    pub fn set_pool(&mut self, id: &AgentId, pool: Size) {
+        self.allocator.set_pool(id, &Resources::revocable_of(pool));
+    }
+
+    pub fn link_closed(&mut self, now: Now, id: &AgentId, link: LinkId) {
+        let Some(agent) = self
+            .agents
+            .edit_unstored(id)
+            .filter(|agent| agent.link() == Some(link))
+        else {
+            return;
+        };
+        agent.presence = Presence::Away;
+        self.allocator.set_connected(id, false);
+        self.set_pool(id, Size::default());
+        self.timers.set(
+            Timer::Unreachable(id.clone()),
+            (now + self.settings.agent_timeout).instant,
+        );
+    }
+
+    /// Its tasks stay allocated: they may well be running, and must not be started twice.
+    pub(super) fn mark_unreachable(&mut self, now: Now, id: &AgentId) {
+        let Some(agent) = self.agents.edit(id) else {
+            return;
+        };
+        agent.presence = Presence::Unreachable;
+        agent.unreachable_since = Some(now.wall);
+        let message = format!(
+            "the agent on {} has not been heard from",
+            agent.info.hostname
+        );
+        let status =
+            Status::new(TaskState::Unreachable, now.wall).because(Reason::AgentRemoved, message);
+        for container in agent.live.clone() {
+            self.tell_of_task(&container, status.clone());
+        }
+        let streams = self
+            .frameworks
+            .iter()
+            .filter_map(|(_, framework)| framework.stream());
+        self.effects.extend(
+            streams.map(|stream| Effect::ToFramework(stream, Event::AgentLost(id.clone()))),
+        );
+        self.timers.set(
+            Timer::ForgetAgent(id.clone()),
+            (now + REMEMBERED_FOR).instant,
+        );
+    }
+
+    pub(super) fn forget_agent(&mut self, id: &AgentId) {
+        if self
+            .agents
+            .get(id)
+            .is_some_and(|agent| agent.live.is_empty())
+        {
+            self.agents.remove(id);
+            self.allocator.remove_agent(id);
+        }
+    }
+
+    pub(super) fn discard(&mut self, id: &AgentId, containers: Vec<ContainerId>) {
+        if self.agents.get(id).and_then(Agent::link).is_some() {
+            for some in containers.chunks(DISCARDS_PER_MESSAGE) {
+                self.tell_agent(id, ToAgent::Discard(some.to_vec()));
+            }
+        } else if let Some(agent) = self.agents.edit(id) {
+            agent.pending_discards.extend(containers);
+            agent.pending_discards.truncate(MOST_PENDING_DISCARDS);
+        }
+    }
+
+    /// An absent agent misses nothing: it is told the desired state when it returns.
+    pub(super) fn tell_agent(&mut self, id: &AgentId, message: ToAgent) {
+        if let Some(link) = self.agents.get(id).and_then(Agent::link) {
+            self.effects.push(Effect::ToAgent(link, message));
+        }
+    }
+}

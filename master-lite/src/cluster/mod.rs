@@ -1,0 +1,148 @@
+//! The cluster's state: agents, frameworks and tasks. No I/O and no clock.
+//!
+//! Each file holds one kind of record and the events that change it. Whatever must be sent
+//! is queued as an [`Effect`], and may leave only once the writes queued with it are stored.
+
+mod agents;
+mod frameworks;
+mod offers;
+mod reconcile;
+mod tasks;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId};
+use gleaner_protocol::link::ToAgent;
+
+pub use agents::{Agent, Host, Presence};
+pub use frameworks::{Framework, Standing};
+pub use tasks::Task;
+
+use crate::allocator::Allocator;
+use crate::clock::{Deadlines, Now};
+use crate::ids::IdSource;
+use crate::scheduler::{Call, Event, StreamId};
+use crate::store::{Record, StoreError, Table, Write};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long an agent may be away before its tasks are unreachable.
+    pub agent_timeout: Duration,
+    /// The names of the frameworks that get regular and revocable resources in one offer.
+    pub combined_offers: BTreeSet<String>,
+}
+
+/// Names one connection of an agent, so that nothing meant for it reaches the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LinkId(pub u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    ToAgent(LinkId, ToAgent),
+    CloseLink(LinkId),
+    ToFramework(StreamId, Event),
+    CloseStream(StreamId),
+    /// Something about the job or task with this id has changed.
+    Changed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Unreachable(AgentId),
+    ForgetAgent(AgentId),
+    Failover(FrameworkId),
+    Resend(ContainerId),
+}
+
+pub struct Cluster {
+    settings: Settings,
+    agents: Table<AgentId, Agent>,
+    frameworks: Table<FrameworkId, Framework>,
+    tasks: Table<ContainerId, Task>,
+    allocator: Box<dyn Allocator>,
+    timers: Deadlines<Timer>,
+    ids: IdSource,
+    effects: Vec<Effect>,
+}
+
+impl Cluster {
+    /// Everyone in `records` starts out as if they had just disconnected.
+    pub fn restore(
+        now: Now,
+        settings: Settings,
+        allocator: Box<dyn Allocator>,
+        ids: IdSource,
+        records: &[Record],
+    ) -> Result<Self, StoreError> {
+        let mut cluster = Self {
+            settings,
+            agents: Table::load("agent", records)?,
+            frameworks: Table::load("framework", records)?,
+            tasks: Table::load("task", records)?,
+            allocator,
+            timers: Deadlines::default(),
+            ids,
+            effects: Vec::new(),
+        };
+        cluster.restore_agents(now);
+        cluster.restore_frameworks(now);
+        cluster.restore_tasks();
+        Ok(cluster)
+    }
+
+    /// A call from a subscribed framework. The error says what is wrong with it.
+    pub fn call(&mut self, now: Now, framework: &FrameworkId, call: Call) -> Result<(), String> {
+        match call {
+            Call::Accept {
+                offers,
+                operations,
+                refuse,
+            } => self.accept(now, framework, &offers, operations, refuse),
+            Call::Decline { offers, refuse } => self.decline(now, framework, &offers, refuse),
+            Call::Revive { roles } => self.set_suppressed(framework, roles, false)?,
+            Call::Suppress { roles } => self.set_suppressed(framework, roles, true)?,
+            Call::Kill { task, grace } => self.kill(now, framework, task, grace),
+            Call::Acknowledge { task, uuid } => self.acknowledge(now, framework, &task, uuid),
+            Call::Reconcile { tasks } => self.reconcile(now, framework, tasks),
+            Call::Discard { agent, containers } => self.discard(&agent, containers),
+            Call::Teardown => self.remove_framework(now, framework),
+        }
+        Ok(())
+    }
+
+    /// Acts on what has come due, and offers what has come free.
+    pub fn advance(&mut self, now: Now) {
+        while let Some(timer) = self.timers.pop_due(now.instant) {
+            match timer {
+                Timer::Unreachable(agent) => self.mark_unreachable(now, &agent),
+                Timer::ForgetAgent(agent) => self.forget_agent(&agent),
+                Timer::Failover(framework) => self.remove_framework(now, &framework),
+                Timer::Resend(container) => self.send_oldest_update(now, &container),
+            }
+        }
+        self.send_offers(now);
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.timers
+            .next()
+            .into_iter()
+            .chain(self.allocator.next_deadline())
+            .min()
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn take_writes(&mut self, writes: &mut Vec<Write>) -> Result<(), StoreError> {
+        self.agents.take_writes(writes)?;
+        self.frameworks.take_writes(writes)?;
+        self.tasks.take_writes(writes)
+    }
+
+    pub fn allocator(&self) -> &dyn Allocator {
+        &*self.allocator
+    }
+}

@@ -1,0 +1,229 @@
+//! Offers going out, and the answers to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use gleaner_protocol::ids::{ContainerId, FrameworkId};
+use gleaner_protocol::resources::Resources;
+use gleaner_protocol::task::{Container, Goal, Reason, Status, TaskSpec, TaskState};
+
+use super::{Cluster, Task};
+use crate::allocator::{Action, Offer};
+use crate::clock::Now;
+use crate::scheduler::{Event, Launch, Operation, TaskRef};
+
+impl Cluster {
+    pub(super) fn send_offers(&mut self, now: Now) {
+        self.allocator.allocate(now.instant);
+        let mut offers: BTreeMap<FrameworkId, Vec<_>> = BTreeMap::new();
+        while let Some(action) = self.allocator.next_action() {
+            match action {
+                Action::Offer(offer) => {
+                    let host = self
+                        .agents
+                        .get(&offer.agent)
+                        .map(|agent| agent.info.clone());
+                    offers
+                        .entry(offer.holder.framework.clone())
+                        .or_default()
+                        .extend(host.map(|host| (offer, host)));
+                }
+                Action::Rescind(offer) => {
+                    self.tell_framework(&offer.holder.framework.clone(), Event::Rescind(offer))
+                }
+            }
+        }
+        for (framework, offers) in offers {
+            self.tell_framework(&framework, Event::Offers(offers));
+        }
+    }
+
+    fn withdraw_own(&mut self, framework: &FrameworkId, id: &str) -> Option<Offer> {
+        let id = self
+            .allocator
+            .offer(id)
+            .filter(|offer| offer.holder.framework == *framework)?
+            .id
+            .clone();
+        self.allocator.withdraw(&id)
+    }
+
+    pub(super) fn decline(
+        &mut self,
+        now: Now,
+        framework: &FrameworkId,
+        offers: &[String],
+        refuse: Duration,
+    ) {
+        for id in offers {
+            if let Some(offer) = self.withdraw_own(framework, id) {
+                self.allocator.refuse(now.instant, offer, refuse);
+            }
+        }
+    }
+
+    /// Withdraws the offers, and sums them if they may be used together.
+    fn merge_offers(&mut self, framework: &FrameworkId, ids: &[String]) -> Result<Offer, String> {
+        let offers: Vec<_> = ids
+            .iter()
+            .map(|id| self.withdraw_own(framework, id).ok_or(id))
+            .collect();
+        let mut merged: Option<Offer> = None;
+        for offer in offers {
+            let offer = offer.map_err(|id| {
+                format!("offer {id:?} is no longer valid: it was rescinded, used, or named twice")
+            })?;
+            match &mut merged {
+                None => merged = Some(offer),
+                Some(sum) if sum.agent == offer.agent && sum.holder == offer.holder => {
+                    sum.resources += &offer.resources
+                }
+                Some(sum) => {
+                    return Err(format!(
+                        "offers {} and {} differ in agent or role; accept them in separate calls",
+                        sum.id, offer.id
+                    ));
+                }
+            }
+        }
+        merged.ok_or_else(|| "accept.offer_ids is empty; name the offers to use".into())
+    }
+
+    pub(super) fn accept(
+        &mut self,
+        now: Now,
+        framework: &FrameworkId,
+        offers: &[String],
+        operations: Vec<Operation>,
+        refuse: Duration,
+    ) {
+        let mut left = self.merge_offers(framework, offers);
+        let status = |state, reason, message| Status::new(state, now.wall).because(reason, message);
+        for operation in operations {
+            let (task, refusal) = match operation {
+                Operation::Unsupported { id, message } => {
+                    self.tell_framework(framework, Event::OperationRefused { id, message });
+                    continue;
+                }
+                Operation::BadTask {
+                    task,
+                    reason,
+                    message,
+                } => (task, status(TaskState::Error, reason, message)),
+                Operation::Launch(launch) => {
+                    let task = TaskRef {
+                        task: launch.task_id.to_string(),
+                        agent: Some(launch.agent.clone()),
+                    };
+                    match &mut left {
+                        Err(why) => (
+                            task,
+                            status(TaskState::Dropped, Reason::InvalidOffers, why.clone()),
+                        ),
+                        Ok(left) => match self.launch(now, *launch, left) {
+                            Ok(()) => continue,
+                            Err(why) => (task, status(TaskState::Error, Reason::TaskInvalid, why)),
+                        },
+                    }
+                }
+            };
+            self.tell_of_absent_task(framework, task, refusal);
+        }
+        if let Ok(left) = left {
+            self.allocator.refuse(now.instant, left, refuse);
+        }
+    }
+
+    /// Takes the task's resources out of `offer`.
+    fn launch(&mut self, now: Now, launch: Launch, offer: &mut Offer) -> Result<(), String> {
+        let framework = &offer.holder.framework;
+        if launch.agent != offer.agent.as_str() {
+            return Err(format!(
+                "agent_id is {:?}, but the offer is for agent {}",
+                launch.agent, offer.agent
+            ));
+        }
+        if self
+            .container_of(framework, launch.task_id.as_str())
+            .is_some()
+        {
+            return Err(format!(
+                "task_id {:?} is in use until that task's last update is acknowledged; choose another",
+                launch.task_id.as_str()
+            ));
+        }
+        check_resources(&launch.resources, &offer.resources)?;
+        offer.resources -= &launch.resources;
+
+        let Launch {
+            task_id,
+            name,
+            resources,
+            limits,
+            command,
+            user,
+            owner,
+            timeout,
+            grace,
+            keep_output,
+            follower_expected,
+            as_sent,
+            ..
+        } = launch;
+        let container = Container {
+            id: ContainerId::from_number(self.ids.draw()),
+            generation: 1,
+            goal: Goal::Run,
+            resources,
+            limits,
+            task: TaskSpec {
+                framework_id: offer.holder.framework.clone(),
+                task_id,
+                name,
+                role: offer.holder.role.clone(),
+                command,
+                user,
+                timeout,
+                grace,
+                keep_output,
+                follower_expected,
+            },
+        };
+        let id = container.id.clone();
+        self.add_task(Task::new(
+            now,
+            container,
+            offer.agent.clone(),
+            owner,
+            as_sent,
+        ));
+        self.send_desire(&id);
+        Ok(())
+    }
+}
+
+fn check_resources(wanted: &Resources, offered: &Resources) -> Result<(), String> {
+    if wanted.is_empty() {
+        return Err("resources is empty; give the task some of what was offered".into());
+    }
+    let revocable: BTreeSet<&str> = wanted
+        .iter()
+        .filter(|resource| resource.revocable)
+        .map(|resource| &*resource.name)
+        .collect();
+    if let Some(mixed) = wanted
+        .iter()
+        .find(|resource| !resource.revocable && revocable.contains(&*resource.name))
+    {
+        return Err(format!(
+            "resources has both regular and revocable {}; use one kind for each name",
+            mixed.name
+        ));
+    }
+    if !offered.contains(wanted) {
+        return Err(format!(
+            "resources asks for {wanted}, and the accepted offers have only {offered} left"
+        ));
+    }
+    Ok(())
+}

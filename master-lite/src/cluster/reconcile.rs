@@ -1,0 +1,149 @@
+//! Settling differences between the master's view of tasks and an agent's or a framework's.
+
+use std::collections::BTreeSet;
+
+use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId};
+use gleaner_protocol::task::{Container, Reason, Status, TaskState};
+use gleaner_protocol::text::OsText;
+
+use super::{Cluster, Framework, Presence, Standing, Task};
+use crate::auth::Principal;
+use crate::clock::Now;
+use crate::scheduler::{FrameworkInfo, TaskRef};
+
+impl Cluster {
+    /// Compares what a returning agent has with what it should have, and repeats the latter.
+    pub(super) fn compare_tasks(
+        &mut self,
+        now: Now,
+        agent: &AgentId,
+        has: Vec<Container>,
+        was_unreachable: bool,
+    ) {
+        let expected = self
+            .agents
+            .get(agent)
+            .map(|agent| agent.live.clone())
+            .unwrap_or_default();
+        let present: BTreeSet<ContainerId> =
+            has.iter().map(|container| container.id.clone()).collect();
+        for id in expected {
+            let Some(state) = self.tasks.get(&id).map(Task::state) else {
+                continue;
+            };
+            if state != TaskState::Staging && !present.contains(&id) {
+                let gone = Status::new(TaskState::Gone, now.wall)
+                    .because(Reason::AgentRestarted, "its agent came back without it");
+                self.record_status(now, &id, gone);
+                continue;
+            }
+            self.send_desire(&id);
+            if was_unreachable {
+                let told = self.tasks.get(&id).map_or(state, Task::state_told);
+                self.tell_of_task(
+                    &id,
+                    Status::new(told, now.wall)
+                        .because(Reason::AgentReregistered, "its agent is back"),
+                );
+            }
+        }
+        for container in has {
+            if self.tasks.get(&container.id).is_none() {
+                self.adopt(now, agent, container);
+            }
+        }
+    }
+
+    /// Counts and keeps a task that the master has no record of.
+    fn adopt(&mut self, now: Now, agent: &AgentId, container: Container) {
+        let (id, spec) = (container.id.clone(), &container.task);
+        if self.frameworks.get(&spec.framework_id).is_none() {
+            let info = FrameworkInfo {
+                roles: [spec.role.clone()].into(),
+                ..FrameworkInfo::default()
+            };
+            self.frameworks.insert(
+                spec.framework_id.clone(),
+                Framework::new(now, info, Principal::Master, Standing::Unseen),
+            );
+        }
+        let Some(framework) = self.frameworks.get(&spec.framework_id) else {
+            return;
+        };
+        if framework.completed.iter().any(|task| task.desired.id == id) {
+            // Only our acknowledgement of its end was lost.
+            return;
+        }
+        let unwanted = framework.is_removed() || framework.tasks.contains_key(&spec.task_id);
+        let owner = framework.owner.clone();
+        self.add_task(Task::new(
+            now,
+            container,
+            agent.clone(),
+            owner,
+            OsText::default(),
+        ));
+        if unwanted {
+            self.stop(&id, None);
+        }
+    }
+
+    pub(super) fn reconcile(&mut self, now: Now, framework: &FrameworkId, mut tasks: Vec<TaskRef>) {
+        let everything = tasks.is_empty();
+        if everything && let Some(known) = self.frameworks.get(framework) {
+            tasks.extend(known.tasks.keys().map(|task| TaskRef {
+                task: task.to_string(),
+                agent: None,
+            }));
+        }
+        let awaiting_agents = self
+            .agents
+            .iter()
+            .any(|(_, agent)| agent.presence == Presence::Recovered);
+        let answer =
+            |state, message| Status::new(state, now.wall).because(Reason::Reconciliation, message);
+        for asked in tasks {
+            if let Some(task) = self
+                .container_of(framework, &asked.task)
+                .and_then(|id| self.tasks.get(&id))
+            {
+                let id = task.desired.id.clone();
+                if !self.is_unreachable(task) {
+                    self.tell_of_task(&id, answer(task.state_told(), "the task's latest state"));
+                } else if !everything {
+                    self.tell_of_task(
+                        &id,
+                        answer(TaskState::Unreachable, "the task's agent is unreachable"),
+                    );
+                }
+                continue;
+            }
+            let presence = asked
+                .agent
+                .as_deref()
+                .and_then(|id| self.agents.find(id))
+                .map(|(_, agent)| agent.presence);
+            let status = match presence {
+                // The agent may yet bring the task, so no answer is better than a wrong one.
+                Some(Presence::Recovered) => continue,
+                None if asked.agent.is_none() && awaiting_agents => continue,
+                Some(Presence::Connected(_) | Presence::Away) => {
+                    answer(TaskState::Gone, "the task is not on that agent")
+                }
+                Some(Presence::Unreachable) => {
+                    answer(TaskState::Unreachable, "that agent is unreachable")
+                }
+                None => answer(TaskState::Unknown, "the master does not know the task"),
+            };
+            self.tell_of_absent_task(framework, asked, status);
+        }
+    }
+
+    pub fn is_unreachable(&self, task: &Task) -> bool {
+        !task.state().is_terminal()
+            && self
+                .agents
+                .get(&task.agent)
+                .is_some_and(|agent| agent.presence == Presence::Unreachable)
+    }
+}

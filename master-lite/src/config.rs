@@ -1,0 +1,71 @@
+//! The master's settings.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub listen: SocketAddr,
+    /// By default the well-known socket, or one in `state_dir` if another master has that.
+    pub socket: Option<PathBuf>,
+    /// Makes every TCP client an operator.
+    pub no_auth: bool,
+    /// Allows `no_auth` on an address other than loopback.
+    pub insecure: bool,
+    /// Principals besides the operator's and the agents' that the first start makes.
+    pub credentials: Option<PathBuf>,
+    /// System accounts that may submit work.
+    pub system_users: Vec<String>,
+    /// The names of the frameworks that get regular and revocable resources in one offer.
+    pub combined_offers: Vec<String>,
+    /// Between heartbeats to schedulers.
+    pub heartbeat_interval: Duration,
+    /// After this an unanswered offer is rescinded.
+    pub offer_timeout: Option<Duration>,
+    /// After this an absent agent is unreachable.
+    pub agent_timeout: Duration,
+}
+
+impl Config {
+    pub fn new(state_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            state_dir: state_dir.into(),
+            listen: (Ipv4Addr::LOCALHOST, 5050).into(),
+            socket: None,
+            no_auth: false,
+            insecure: false,
+            credentials: None,
+            system_users: Vec::new(),
+            combined_offers: Vec::new(),
+            heartbeat_interval: Duration::from_secs(15),
+            offer_timeout: None,
+            agent_timeout: Duration::from_secs(75),
+        }
+    }
+
+    /// Finds the mistakes that show without looking at the host, and changes nothing.
+    pub fn check(&self) -> Result<(), String> {
+        if self.no_auth && !self.insecure && !self.listen.ip().to_canonical().is_loopback() {
+            return Err(format!(
+                "--no-auth would let anyone who can reach {} run commands; listen on loopback, or add --insecure",
+                self.listen
+            ));
+        }
+        let waits = [
+            ("--heartbeat-interval", Some(self.heartbeat_interval)),
+            ("--offer-timeout", self.offer_timeout),
+            ("--agent-timeout", Some(self.agent_timeout)),
+        ];
+        let allowed = Duration::from_millis(10)..=crate::clock::LONGEST_WAIT;
+        match waits
+            .iter()
+            .find(|(_, wait)| wait.is_some_and(|wait| !allowed.contains(&wait)))
+        {
+            Some((flag, _)) => Err(format!("{flag} must be from 10ms to 365 days")),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! The command line's requests, answered from the master's state. No I/O.
+
+mod submit;
+mod target;
+pub mod views;
+
+use std::time::Duration;
+
+use gleaner_protocol::client::{self, Kind};
+use gleaner_protocol::ids::{AgentId, ContainerId};
+use tonic::Status;
+
+pub use submit::spec_of;
+pub use target::{Target, resolve};
+
+use crate::auth::Caller;
+use crate::clock::{LONGEST_WAIT, Now};
+use crate::jobs::Spec;
+use crate::state::State;
+
+/// Items in one reply, so that a large batch never holds the master up.
+const PAGE: usize = 2000;
+
+/// The inputs in one reply, which must fit the client's limit with room to spare.
+const PAGE_BYTES: usize = 2 * 1024 * 1024;
+
+fn duration(millis: Option<u64>) -> Option<Duration> {
+    millis.map(|millis| Duration::from_millis(millis).min(LONGEST_WAIT))
+}
+
+/// Takes one page of `items`, and says whether any were left.
+fn page<T>(items: impl Iterator<Item = (T, client::Item)>) -> (Vec<(T, client::Item)>, bool) {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for (key, item) in items {
+        if page.len() >= PAGE || bytes >= PAGE_BYTES {
+            return (page, true);
+        }
+        bytes += item.input.len();
+        page.push((key, item));
+    }
+    (page, false)
+}
+
+pub fn submit(state: &mut State, now: Now, spec: Spec, attached: bool) -> Result<String, Status> {
+    state
+        .queue
+        .submit(now, &state.cluster, spec, attached)
+        .map_err(Status::failed_precondition)
+}
+
+pub fn show(state: &State, now: Now, caller: &Caller, target: &str) -> Result<client::Job, Status> {
+    Ok(views::job(now, state, resolve(state, caller, target)?))
+}
+
+pub fn watch(
+    state: &State,
+    now: Now,
+    target: Target,
+    request: &client::WatchRequest,
+) -> client::WatchReply {
+    let job = views::job(now, state, target);
+    let mut reply = client::WatchReply {
+        cursor: request.cursor,
+        ..client::WatchReply::default()
+    };
+    match target {
+        Target::Task(task) => reply.revision = task.statuses.len() as u64 + 1,
+        Target::Job(whole, _) => {
+            reply.revision = whole.revision;
+            if job.kind() == Kind::Batch {
+                let (ended, more) = page(
+                    whole
+                        .ended_after(request.cursor)
+                        .map(|(index, item)| (item.end_order, views::item(whole, index, item))),
+                );
+                reply.cursor = ended.last().map_or(request.cursor, |(order, _)| *order);
+                reply.ended = ended.into_iter().map(|(_, item)| item).collect();
+                reply.more = more;
+            }
+        }
+    }
+    client::WatchReply {
+        job: Some(job),
+        ..reply
+    }
+}
+
+/// A listing, and for each of its jobs the containers that run now.
+pub type Listing = (client::ListReply, Vec<Vec<(AgentId, ContainerId)>>);
+
+pub fn list(
+    state: &State,
+    now: Now,
+    caller: &Caller,
+    request: &client::ListRequest,
+) -> Result<Listing, Status> {
+    let mut reply = client::ListReply::default();
+    let mut targets: Vec<Target> = if request.target.is_empty() {
+        target::visible(state, caller).collect()
+    } else {
+        vec![resolve(state, caller, &request.target)?]
+    };
+    targets.sort_by_key(|target| target.submitted());
+    if let [Target::Job(job, only)] = targets[..]
+        && !request.target.is_empty()
+        && job.spec.batch.is_some()
+    {
+        let (first, count) =
+            only.map_or((request.skip_items as usize, usize::MAX), |only| (only, 1));
+        let items = job.items().iter().enumerate().skip(first).take(count);
+        let (items, more) = page(items.map(|(index, item)| ((), views::item(job, index, item))));
+        (reply.items, reply.more_items) =
+            (items.into_iter().map(|((), item)| item).collect(), more);
+    }
+    reply.jobs = targets
+        .iter()
+        .map(|target| views::job(now, state, *target))
+        .collect();
+    Ok((
+        reply,
+        targets.iter().map(|target| target.running()).collect(),
+    ))
+}
+
+/// Returns a target that names exactly what was killed.
+pub fn kill(
+    state: &mut State,
+    now: Now,
+    caller: &Caller,
+    request: &client::KillRequest,
+) -> Result<String, Status> {
+    let target = resolve(state, caller, &request.target)?;
+    let (exact, grace) = (target.exact(), duration(request.grace_ms));
+    match target {
+        Target::Job(job, only) => {
+            let id = job.id.clone();
+            state.queue.kill(now, &mut state.cluster, &id, only, grace);
+        }
+        Target::Task(task) => state.cluster.stop(&task.desired.id.clone(), grace),
+    }
+    Ok(exact)
+}
+
+/// Returns the reply without its job, and a target that names that.
+pub fn retry(
+    state: &mut State,
+    caller: &Caller,
+    request: &client::RetryRequest,
+) -> Result<(client::RetryReply, String), Status> {
+    caller
+        .check_may_submit()
+        .map_err(Status::permission_denied)?;
+    let target = resolve(state, caller, &request.target)?;
+    let Target::Job(job, only) = target else {
+        return Err(Status::failed_precondition(
+            "that task belongs to a framework, which alone can run it again",
+        ));
+    };
+    let (id, exact, cursor) = (job.id.clone(), target.exact(), job.cursor());
+    let queued = state
+        .queue
+        .retry(&id, only, request.only_failed, request.attached);
+    Ok((
+        client::RetryReply {
+            job: None,
+            queued: u32::try_from(queued).unwrap_or(u32::MAX),
+            cursor,
+        },
+        exact,
+    ))
+}
+
+pub fn remove(
+    state: &mut State,
+    now: Now,
+    caller: &Caller,
+    target: &str,
+) -> Result<client::Job, Status> {
+    let target = resolve(state, caller, target)?;
+    let view = views::job(now, state, target);
+    let refusal = match target {
+        Target::Task(_) => {
+            "that task belongs to a framework, and leaves the list by itself".to_owned()
+        }
+        Target::Job(job, Some(_)) => format!(
+            "one item cannot be removed; remove the whole batch with `gleaner rm {}`",
+            job.id
+        ),
+        Target::Job(job, None) if !job.has_ended() => format!(
+            "{0} has not ended; wait for it, or end it with `gleaner kill {0}`",
+            job.id
+        ),
+        Target::Job(..) => {
+            state.queue.remove(now, &mut state.cluster, &view.id);
+            return Ok(view);
+        }
+    };
+    Err(Status::failed_precondition(refusal))
+}
+
+/// Where the output that `request` asks for is kept.
+pub fn locate_output(
+    state: &State,
+    caller: &Caller,
+    request: &client::OutputRequest,
+) -> Result<(AgentId, ContainerId), Status> {
+    let wanted = |container: &ContainerId| container.as_str() == request.container_id;
+    let found = match resolve(state, caller, &request.target) {
+        Ok(Target::Job(job, only)) => job.items().get(only.unwrap_or(0)).and_then(|item| {
+            item.attempts.iter().find_map(|attempt| {
+                Some((
+                    attempt.agent.clone(),
+                    attempt.container.clone().filter(wanted)?,
+                ))
+            })
+        }),
+        // Frameworks may share a task's id, so its container says which is meant.
+        other => match resolve(state, caller, &request.container_id) {
+            Ok(Target::Task(task)) => Some((task.agent.clone(), task.desired.id.clone())),
+            _ => other.map(|_| None)?,
+        },
+    };
+    found.ok_or_else(|| {
+        Status::not_found(format!(
+            "the output of that attempt of {:?} is no longer kept",
+            request.target
+        ))
+    })
+}

@@ -1,0 +1,171 @@
+//! From what a user typed to the job, item or task that they meant.
+
+use gleaner_protocol::ids::{AgentId, ContainerId};
+use gleaner_protocol::time::Timestamp;
+use tonic::Status;
+
+use crate::auth::Caller;
+use crate::cluster::Task;
+use crate::jobs::Job;
+use crate::state::State;
+
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    /// With the index of one item of a batch, if one was named.
+    Job(&'a Job, Option<usize>),
+    /// Another framework's task.
+    Task(&'a Task),
+}
+
+impl<'a> Target<'a> {
+    pub fn id(self) -> &'a str {
+        match self {
+            Self::Job(job, _) => &job.id,
+            Self::Task(task) => task.desired.task.task_id.as_str(),
+        }
+    }
+
+    /// Text that resolves to this and nothing else.
+    pub fn exact(self) -> String {
+        match self {
+            Self::Job(job, None) => job.id.clone(),
+            Self::Job(job, Some(index)) => format!("{}.{}", job.id, index + 1),
+            Self::Task(task) => task.desired.id.to_string(),
+        }
+    }
+
+    fn name(self) -> &'a str {
+        match self {
+            Self::Job(job, _) => &job.spec.name,
+            Self::Task(task) => &task.desired.task.name,
+        }
+    }
+
+    pub fn submitted(self) -> Timestamp {
+        match self {
+            Self::Job(job, _) => job.spec.submitted,
+            Self::Task(task) => task.launched,
+        }
+    }
+
+    fn has_ended(self) -> bool {
+        match self {
+            Self::Job(job, _) => job.has_ended(),
+            Self::Task(task) => task.state().is_terminal(),
+        }
+    }
+
+    pub fn running(self) -> Vec<(AgentId, ContainerId)> {
+        match self {
+            Self::Job(job, only) => job
+                .running()
+                .filter(|(index, _)| only.is_none_or(|only| only == *index))
+                .filter_map(|(_, item)| item.running())
+                .filter_map(|attempt| Some((attempt.agent.clone(), attempt.container.clone()?)))
+                .collect(),
+            Self::Task(_) if self.has_ended() => Vec::new(),
+            Self::Task(task) => vec![(task.agent.clone(), task.desired.id.clone())],
+        }
+    }
+}
+
+pub fn visible<'a>(state: &'a State, caller: &Caller) -> impl Iterator<Item = Target<'a>> {
+    let jobs = state
+        .queue
+        .jobs()
+        .filter(|job| caller.may_manage(&job.spec.owner));
+    let others = state
+        .cluster
+        .frameworks()
+        .filter(|(id, _)| *id != state.queue.framework());
+    let tasks = others.flat_map(|(_, framework)| {
+        state
+            .cluster
+            .tasks_of(framework)
+            .chain(&framework.completed)
+    });
+    jobs.map(|job| Target::Job(job, None)).chain(
+        tasks
+            .filter(|task| caller.may_manage(&task.owner))
+            .map(Target::Task),
+    )
+}
+
+pub fn resolve<'a>(state: &'a State, caller: &Caller, text: &str) -> Result<Target<'a>, Status> {
+    let own = |id: &str| {
+        state
+            .queue
+            .job(id)
+            .filter(|job| caller.may_manage(&job.spec.owner))
+    };
+    let numbered = text
+        .rsplit_once('.')
+        .and_then(|(whole, number)| Some((whole, number.parse::<usize>().ok()?)));
+    // Scripts and the command line itself send exact ids, which need no search.
+    if let Some(job) = own(text) {
+        return Ok(Target::Job(job, None));
+    }
+    if let Some((job, number)) = numbered.and_then(|(id, number)| Some((own(id)?, number))) {
+        return item_of(job, number);
+    }
+    if let Some(target) = search(state, caller, text)? {
+        return Ok(target);
+    }
+    if let Some((whole, number)) = numbered
+        && let Some(Target::Job(job, _)) = search(state, caller, whole)?
+    {
+        return item_of(job, number);
+    }
+    let whose = if caller.operator { "" } else { " of yours" };
+    Err(Status::not_found(format!(
+        "no job or task{whose} has the id or name {text:?}; `gleaner ps --all` lists them"
+    )))
+}
+
+fn item_of(job: &Job, number: usize) -> Result<Target<'_>, Status> {
+    match job.items().len() {
+        count if !(1..=count).contains(&number) => Err(Status::not_found(format!(
+            "{} has no item {number}; its items are 1 to {count}",
+            job.id
+        ))),
+        _ => Ok(Target::Job(
+            job,
+            job.spec.batch.as_ref().map(|_| number - 1),
+        )),
+    }
+}
+
+fn search<'a>(state: &'a State, caller: &Caller, text: &str) -> Result<Option<Target<'a>>, Status> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let matching = |test: &dyn Fn(Target) -> bool| {
+        visible(state, caller)
+            .filter(|target| test(*target))
+            .collect::<Vec<_>>()
+    };
+    let mut found = matching(&|target| {
+        target.id() == text
+            || matches!(target, Target::Task(task) if task.desired.id.as_str() == text)
+    });
+    if found.is_empty() {
+        found = matching(&|target| target.name() == text);
+    }
+    if found.is_empty() {
+        found = matching(&|target| target.id().starts_with(text));
+    } else if found.iter().all(|target| target.has_ended()) {
+        // A name is used again and again, and then means the latest.
+        return Ok(found.into_iter().max_by_key(|target| target.submitted()));
+    } else {
+        found.retain(|target| !target.has_ended());
+    }
+    if found.len() > 1 {
+        let some: Vec<String> = found.iter().take(5).map(|target| target.exact()).collect();
+        return Err(Status::invalid_argument(format!(
+            "{text:?} is ambiguous: it matches {}, such as {}; give the id",
+            found.len(),
+            some.join(", ")
+        )));
+    }
+    Ok(found.pop())
+}

@@ -1,0 +1,338 @@
+//! The job queue as a scheduler: what it does with offers and updates.
+
+use std::ops::Bound;
+use std::time::Duration;
+
+use gleaner_protocol::ids::{FrameworkId, TaskId};
+use gleaner_protocol::resources::Resources;
+use gleaner_protocol::task::{Reason, Status, TaskState};
+use gleaner_protocol::text::OsText;
+
+use super::item::{Next, Skip};
+use super::job::Pause;
+use super::{Attempt, Item, Job, Outcome, Phase, Queue, Turn, placement};
+use crate::allocator::Offer;
+use crate::auth::Principal;
+use crate::clock::{LONGEST_WAIT, Now};
+use crate::cluster::{Cluster, Host};
+use crate::scheduler::{
+    Call, Capabilities, Event, FrameworkInfo, Launch, Operation, StreamId, Subscribe, Update,
+};
+
+/// The stream that stands for the queue. Real ones are random.
+pub const STREAM: StreamId = StreamId(0);
+
+/// The queue revives whenever its needs change, so this only bounds the cost of a missed one.
+const REFUSAL: Duration = Duration::from_secs(60);
+
+/// After a host had no room, its pool needs a moment to show it.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// For each item. Older attempts' output is discarded.
+const ATTEMPTS_KEPT: usize = 5;
+
+pub fn subscribe(now: Now, cluster: &mut Cluster) -> FrameworkId {
+    let id = FrameworkId::from_number(1);
+    let info = FrameworkInfo {
+        name: "gleaner".to_owned(),
+        roles: ["*".to_owned()].into(),
+        capabilities: Capabilities {
+            revocable: true,
+            partition_aware: true,
+            ..Capabilities::default()
+        },
+        failover_timeout: LONGEST_WAIT,
+        ..FrameworkInfo::default()
+    };
+    let request = Subscribe {
+        id: Some(id.clone()),
+        info,
+        suppressed: [].into(),
+        owner: Principal::Master,
+        stream: STREAM,
+    };
+    cluster.subscribe(now, request, true);
+    id
+}
+
+/// A task's id is `JOB.ITEM.LAUNCH`.
+fn item_of(task: &str) -> Option<(&str, usize)> {
+    let mut parts = task.split('.');
+    Some((
+        parts.next()?,
+        parts.next()?.parse::<usize>().ok()?.checked_sub(1)?,
+    ))
+}
+
+/// The job's next task for this host, if `offered` holds it.
+fn next_launch(job: &Job, host: Host, offered: &Resources) -> Option<(usize, Launch)> {
+    let (index, item) = placement::next_item(job, host)?;
+    let (size, limits) = placement::size_on(&job.spec, item.peak_mem_bytes, host);
+    let resources = if job.spec.revocable {
+        Resources::revocable_of(size)
+    } else {
+        Resources::regular_of(size)
+    };
+    if !offered.contains(&resources) {
+        return None;
+    }
+    let launch = Launch {
+        task_id: TaskId::new(&format!(
+            "{}.{}.{}",
+            job.id,
+            index + 1,
+            item.launches.wrapping_add(1)
+        ))
+        .ok()?,
+        agent: host.id.to_string(),
+        name: job.spec.name.clone(),
+        resources,
+        limits,
+        command: job.spec.command(&job.id, index, item.next_attempt_number()),
+        user: job.spec.user.clone(),
+        owner: job.spec.owner.clone(),
+        timeout: job.spec.timeout,
+        grace: job.spec.grace,
+        keep_output: true,
+        follower_expected: job.attached && job.spec.batch.is_none(),
+        as_sent: OsText::default(),
+    };
+    Some((index, launch))
+}
+
+impl Queue {
+    pub fn handle(&mut self, now: Now, cluster: &mut Cluster, event: Event) {
+        match event {
+            Event::Offers(offers) => {
+                for (offer, _) in offers {
+                    self.answer(now, cluster, offer);
+                }
+            }
+            Event::Update(update) => {
+                self.apply(now, cluster, &update);
+                if let Some(uuid) = update.uuid {
+                    self.call(
+                        now,
+                        cluster,
+                        Call::Acknowledge {
+                            task: update.task,
+                            uuid,
+                        },
+                    );
+                }
+            }
+            Event::AgentLost(_) => {
+                let hopeful = self
+                    .ready
+                    .iter()
+                    .map(|(_, _, id)| id.clone())
+                    .collect::<Vec<_>>();
+                for id in hopeful {
+                    self.change(&id, |job| fail_if_no_host_is_left(now, job, cluster));
+                }
+            }
+            // Offers are answered at once, so none is ever held to be rescinded.
+            Event::Subscribed(_)
+            | Event::Rescind(_)
+            | Event::OperationRefused { .. }
+            | Event::Error(_) => {}
+        }
+    }
+
+    /// Starts what fits, a job at a time in turn, and declines the rest.
+    fn answer(&mut self, now: Now, cluster: &mut Cluster, offer: Offer) {
+        let Some(host) = cluster.host(offer.agent.as_str()) else {
+            return;
+        };
+        let (mut left, mut refuse) = (offer.resources, REFUSAL);
+        let (mut operations, mut started) = (Vec::new(), Vec::new());
+        let mut after: Bound<Turn> = Bound::Unbounded;
+        while left.size().millicpus > 0
+            && let Some(turn) = self.ready.range((after, Bound::Unbounded)).next().cloned()
+        {
+            let id = turn.2.clone();
+            after = Bound::Excluded(turn);
+            let Some(job) = self.jobs.get(&id) else {
+                continue;
+            };
+            if let Some(pause) = job
+                .paused
+                .get(host.id)
+                .filter(|pause| pause.until > now.instant)
+            {
+                refuse = refuse.min(pause.until - now.instant);
+                continue;
+            }
+            let Some((index, launch)) = next_launch(job, host, &left) else {
+                continue;
+            };
+            left -= &launch.resources;
+            let start = |item: &mut Item| {
+                item.attempts.push(Attempt {
+                    number: item.next_attempt_number(),
+                    task: launch.task_id.clone(),
+                    container: None,
+                    agent: host.id.clone(),
+                    host: host.agent.info.hostname.clone(),
+                    size: launch.resources.size(),
+                    started: None,
+                    end: None,
+                });
+                (item.phase, item.launches) = (Phase::Running, item.launches.wrapping_add(1));
+            };
+            self.change(&id, |job| job.change(index, start));
+            started.push((id, index, launch.task_id.clone()));
+            operations.push(Operation::Launch(Box::new(launch)));
+        }
+        self.call(
+            now,
+            cluster,
+            Call::Accept {
+                offers: vec![offer.id.to_string()],
+                operations,
+                refuse,
+            },
+        );
+
+        for (id, index, task) in started {
+            let container = cluster.container_of(&self.framework, task.as_str());
+            let note = |item: &mut Item| {
+                item.attempts.last_mut()?.container = container;
+                (item.attempts.len() > ATTEMPTS_KEPT).then(|| item.attempts.remove(0))
+            };
+            let oldest = self
+                .change(&id, |job| job.change(index, note))
+                .flatten()
+                .flatten();
+            self.discard(now, cluster, &oldest);
+        }
+    }
+
+    fn apply(&mut self, now: Now, cluster: &mut Cluster, update: &Update) {
+        let Some((id, index)) = item_of(&update.task) else {
+            return;
+        };
+        let item = self.jobs.get(id).and_then(|job| job.items().get(index));
+        let Some(item) = item.filter(|item| {
+            item.running()
+                .is_some_and(|attempt| attempt.task.as_str() == update.task)
+        }) else {
+            return;
+        };
+        let status = &update.status;
+        // An answer to our own question lacks the details, which the agent's update will bring.
+        if status.state.is_terminal()
+            && !(status.reason == Some(Reason::Reconciliation) && update.container.is_some())
+        {
+            self.wants_offers = true;
+            let never_ran = self
+                .change(id, |job| finish_attempt(now, job, index, status, cluster))
+                .flatten();
+            self.discard(now, cluster, &never_ran);
+        } else if status.state == TaskState::Unreachable && item.phase == Phase::Stopping {
+            let outcome = Outcome::killed(
+                now.wall,
+                "killed while its host was unreachable; it is stopped if the host returns",
+            );
+            self.change(id, |job| job.end(index, outcome));
+        } else if status.state == TaskState::Running && update.uuid.is_some() {
+            let start = |item: &mut Item| {
+                item.attempts
+                    .last_mut()
+                    .map(|attempt| *attempt.started.get_or_insert(status.time))
+            };
+            self.change(id, |job| job.change(index, start));
+        }
+    }
+}
+
+/// Returns the attempt if it does not count, because its command never started.
+fn finish_attempt(
+    now: Now,
+    job: &mut Job,
+    index: usize,
+    status: &Status,
+    cluster: &Cluster,
+) -> Option<Attempt> {
+    let next = job.items().get(index)?.judge(&job.spec, status);
+    let attempt = job.change(index, |item| {
+        item.phase = Phase::Waiting;
+        item.failures += u32::from(next == Next::Retry);
+        if status.reason == Some(Reason::Preempted) {
+            item.revocations = item.revocations.saturating_add(1);
+            item.peak_mem_bytes = item.peak_mem_bytes.max(status.peak_mem_bytes.unwrap_or(0));
+        }
+        item.attempts.last_mut()?.end = Some(status.clone());
+        if matches!(next, Next::TryLater | Next::SkipHost) {
+            item.attempts.pop()
+        } else {
+            item.attempts.last().cloned()
+        }
+    })??;
+    if matches!(next, Next::Requeue | Next::TryLater) {
+        job.paused.retain(|_, pause| pause.until > now.instant);
+        job.paused.insert(
+            attempt.agent.clone(),
+            Pause {
+                until: now.instant + PAUSE,
+                why: status.message.clone(),
+            },
+        );
+    }
+    match next {
+        Next::End(outcome) => job.end(index, outcome),
+        Next::Retry | Next::Requeue => {}
+        Next::TryLater => return Some(attempt),
+        Next::SkipHost => {
+            skip_host(
+                now,
+                job,
+                index,
+                Skip {
+                    agent: attempt.agent.clone(),
+                    host: attempt.host.clone(),
+                    status: status.clone(),
+                },
+                cluster,
+            );
+            return Some(attempt);
+        }
+    }
+    fail_if_no_host_is_left(now, job, cluster);
+    None
+}
+
+fn skip_host(now: Now, job: &mut Job, index: usize, skip: Skip, cluster: &Cluster) {
+    if job.spec.program_varies()
+        && matches!(
+            skip.status.reason,
+            Some(Reason::NoProgram | Reason::NotExecutable)
+        )
+    {
+        job.change(index, |item| item.skipped.push(skip));
+        let skips = placement::exhausted(job, &job.items()[index], cluster);
+        if let Some(outcome) = skips.and_then(|skips| Outcome::nowhere_to_run(now.wall, &skips)) {
+            job.end(index, outcome);
+        }
+    } else if !job
+        .skipped
+        .iter()
+        .any(|earlier| earlier.agent == skip.agent)
+    {
+        job.skipped.push(skip);
+    }
+    fail_if_no_host_is_left(now, job, cluster);
+}
+
+fn fail_if_no_host_is_left(now: Now, job: &mut Job, cluster: &Cluster) {
+    if job.skipped.is_empty() {
+        return;
+    }
+    let any_item = Item::default();
+    let skips = placement::exhausted(job, &any_item, cluster);
+    if let Some(outcome) = skips.and_then(|skips| Outcome::nowhere_to_run(now.wall, &skips)) {
+        for index in job.waiting().map(|(index, _)| index).collect::<Vec<_>>() {
+            job.end(index, outcome.clone());
+        }
+    }
+}

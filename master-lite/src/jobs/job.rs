@@ -1,0 +1,240 @@
+//! A job: one item, or a batch of them, and the tallies that keep a large one quick.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use gleaner_protocol::ids::AgentId;
+
+use super::item::{Item, Outcome, Phase, Skip, Verdict};
+use super::spec::Spec;
+use crate::store::{Record, StoreError, Write};
+
+const JOB: &str = "job";
+const ITEM: &str = "item";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub waiting: u32,
+    pub running: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    pub killed: u32,
+}
+
+impl Counts {
+    pub fn of(&mut self, phase: &Phase) -> &mut u32 {
+        match phase {
+            Phase::Waiting => &mut self.waiting,
+            Phase::Running | Phase::Stopping => &mut self.running,
+            Phase::Ended(outcome) => match outcome.verdict {
+                Verdict::Succeeded => &mut self.succeeded,
+                Verdict::Failed => &mut self.failed,
+                Verdict::Killed => &mut self.killed,
+            },
+        }
+    }
+}
+
+/// A host that is left alone for a moment, because it just had no room.
+#[derive(Clone, Debug)]
+pub struct Pause {
+    pub until: Instant,
+    pub why: String,
+}
+
+#[derive(Debug)]
+pub struct Job {
+    pub id: String,
+    pub spec: Spec,
+    /// Hosts that lack the job's user, directory or program.
+    pub skipped: Vec<Skip>,
+    pub paused: BTreeMap<AgentId, Pause>,
+    /// A client is following the output.
+    pub attached: bool,
+    /// Differs after every change, so that a watcher can wait for one.
+    pub revision: u64,
+    items: Vec<Item>,
+    counts: Counts,
+    revocations: u32,
+    waiting: BTreeSet<usize>,
+    running: BTreeMap<AgentId, BTreeSet<usize>>,
+    ended: BTreeMap<u64, usize>,
+    last_end_order: u64,
+    spec_stored: bool,
+    unstored: BTreeSet<usize>,
+}
+
+impl Job {
+    pub fn new(id: String, spec: Spec, revision: u64) -> Self {
+        let count = spec.item_count();
+        Self {
+            id,
+            spec,
+            skipped: Vec::new(),
+            paused: BTreeMap::new(),
+            attached: false,
+            revision,
+            items: vec![Item::default(); count],
+            counts: Counts {
+                waiting: u32::try_from(count).unwrap_or(u32::MAX),
+                ..Counts::default()
+            },
+            revocations: 0,
+            waiting: (0..count).collect(),
+            running: BTreeMap::new(),
+            ended: BTreeMap::new(),
+            last_end_order: 0,
+            spec_stored: false,
+            unstored: BTreeSet::new(),
+        }
+    }
+
+    /// An item has a record only once something has happened to it.
+    pub fn load_all(
+        records: &[Record],
+        revision: u64,
+    ) -> Result<BTreeMap<String, Self>, StoreError> {
+        let mut jobs = BTreeMap::new();
+        for record in records.iter().filter(|record| record.kind == JOB) {
+            let job = Self {
+                spec_stored: true,
+                ..Self::new(record.key.clone(), record.value()?, revision)
+            };
+            jobs.insert(record.key.clone(), job);
+        }
+        for record in records.iter().filter(|record| record.kind == ITEM) {
+            let place = record
+                .key
+                .split_once('.')
+                .and_then(|(id, index)| Some((jobs.get_mut(id)?, index.parse().ok()?)));
+            let (job, index) = place.ok_or_else(|| record.error("it belongs to no job"))?;
+            let stored: Item = record.value()?;
+            job.change(index, |item| *item = stored)
+                .ok_or_else(|| record.error("its job has no such item"))?;
+            job.unstored.clear();
+        }
+        Ok(jobs)
+    }
+
+    pub fn take_writes(&mut self, writes: &mut Vec<Write>) -> Result<(), StoreError> {
+        if !std::mem::replace(&mut self.spec_stored, true) {
+            writes.push(Write::Put(Record::new(JOB, self.id.clone(), &self.spec)?));
+        }
+        for index in std::mem::take(&mut self.unstored) {
+            writes.push(Write::Put(Record::new(
+                ITEM,
+                format!("{}.{index}", self.id),
+                &self.items[index],
+            )?));
+        }
+        Ok(())
+    }
+
+    pub fn deletions(id: &str) -> [Write; 2] {
+        [
+            Write::Delete {
+                kind: JOB,
+                key: id.to_owned(),
+            },
+            Write::DeleteAll {
+                kind: ITEM,
+                prefix: format!("{id}."),
+            },
+        ]
+    }
+
+    /// The one way to change an item, so the tallies and the store always follow.
+    pub fn change<T>(&mut self, index: usize, change: impl FnOnce(&mut Item) -> T) -> Option<T> {
+        let item = self.items.get_mut(index)?;
+        *self.counts.of(&item.phase) -= 1;
+        self.revocations = self.revocations.saturating_sub(item.revocations);
+        self.waiting.remove(&index);
+        self.ended.remove(&item.end_order);
+        if let Some(attempt) = item.running()
+            && let Some(there) = self.running.get_mut(&attempt.agent)
+            && there.remove(&index)
+            && there.is_empty()
+        {
+            self.running.remove(&attempt.agent);
+        }
+
+        let result = change(item);
+
+        *self.counts.of(&item.phase) += 1;
+        self.revocations = self.revocations.saturating_add(item.revocations);
+        self.last_end_order = self.last_end_order.max(item.end_order);
+        if let Some(attempt) = item.running() {
+            self.running
+                .entry(attempt.agent.clone())
+                .or_default()
+                .insert(index);
+        } else if item.phase == Phase::Waiting {
+            self.waiting.insert(index);
+        } else {
+            self.ended.insert(item.end_order, index);
+        }
+        self.unstored.insert(index);
+        self.revision += 1;
+        Some(result)
+    }
+
+    pub fn end(&mut self, index: usize, outcome: Outcome) {
+        let order = self.last_end_order + 1;
+        self.change(index, |item| {
+            (item.phase, item.end_order) = (Phase::Ended(Box::new(outcome)), order)
+        });
+    }
+
+    pub fn items(&self) -> &[Item] {
+        &self.items
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    pub fn revocations(&self) -> u32 {
+        self.revocations
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.counts.waiting == 0 && self.counts.running == 0
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = (usize, &Item)> {
+        self.waiting
+            .iter()
+            .map(|index| (*index, &self.items[*index]))
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = (usize, &Item)> {
+        self.running
+            .values()
+            .flatten()
+            .map(|index| (*index, &self.items[*index]))
+    }
+
+    pub fn running_on(&self, agent: &AgentId) -> usize {
+        self.running.get(agent).map_or(0, BTreeSet::len)
+    }
+
+    /// The items that ended after `cursor`, in that order. Each one's `end_order` is a cursor.
+    pub fn ended_after(&self, cursor: u64) -> impl DoubleEndedIterator<Item = (usize, &Item)> {
+        self.ended
+            .range(cursor.saturating_add(1)..)
+            .map(|(_, index)| (*index, &self.items[*index]))
+    }
+
+    pub fn cursor(&self) -> u64 {
+        self.last_end_order
+    }
+
+    /// The `--jobs` that it has reached, if it has.
+    pub fn full_at(&self) -> Option<u32> {
+        self.spec
+            .batch
+            .as_ref()?
+            .jobs
+            .filter(|most| self.counts.running >= *most)
+    }
+}

@@ -1,0 +1,318 @@
+//! The job queue behind `gleaner run`.
+//!
+//! It is a framework like any other: it is offered resources by the same rules, and starts and
+//! stops tasks with the same calls. It knows of agents only what the operator API shows.
+
+mod framework;
+mod item;
+mod job;
+pub mod placement;
+mod spec;
+pub mod template;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId};
+use gleaner_protocol::time::Timestamp;
+
+pub use framework::STREAM;
+pub use item::{Item, Outcome, Phase, describe};
+pub use job::{Counts, Job};
+pub use spec::{Batch, Spec};
+
+use self::item::{Attempt, Verdict};
+use crate::clock::Now;
+use crate::cluster::Cluster;
+use crate::ids::IdSource;
+use crate::scheduler::{Call, TaskRef};
+use crate::store::{Record, StoreError, Write};
+
+/// Ended single jobs that are kept. A batch is kept until it is removed.
+const ENDED_JOBS_KEPT: usize = 10_000;
+
+/// Items over all jobs, ended ones included.
+const MOST_ITEMS: usize = 4_000_000;
+
+/// The order in which jobs are served: the fewest running items first, then the oldest. So a
+/// large batch does not hold up a job that comes after it.
+type Turn = (u32, Timestamp, String);
+
+pub struct Queue {
+    framework: FrameworkId,
+    jobs: BTreeMap<String, Job>,
+    by_request: BTreeMap<String, String>,
+    /// Jobs that could start an item now.
+    ready: BTreeSet<Turn>,
+    ended: BTreeSet<(Timestamp, String)>,
+    items: usize,
+    /// Offers that were declined may be of use now.
+    wants_offers: bool,
+    suppressed: bool,
+    changed: BTreeSet<String>,
+    ids: IdSource,
+}
+
+fn turn(job: &Job) -> Option<Turn> {
+    let counts = job.counts();
+    (counts.waiting > 0 && job.full_at().is_none())
+        .then(|| (counts.running, job.spec.submitted, job.id.clone()))
+}
+
+fn place_in_history(job: &Job) -> Option<(Timestamp, String)> {
+    let outcome = job
+        .items()
+        .first()
+        .filter(|_| job.spec.batch.is_none())?
+        .outcome()?;
+    Some((outcome.time, job.id.clone()))
+}
+
+impl Queue {
+    pub fn restore(
+        now: Now,
+        cluster: &mut Cluster,
+        ids: IdSource,
+        records: &[Record],
+    ) -> Result<Self, StoreError> {
+        let mut queue = Self {
+            framework: framework::subscribe(now, cluster),
+            jobs: BTreeMap::new(),
+            by_request: BTreeMap::new(),
+            ready: BTreeSet::new(),
+            ended: BTreeSet::new(),
+            items: 0,
+            wants_offers: false,
+            suppressed: false,
+            changed: BTreeSet::new(),
+            ids,
+        };
+        for job in Job::load_all(records, now.wall.nanos())?.into_values() {
+            queue.insert(job);
+        }
+        Ok(queue)
+    }
+
+    pub fn framework(&self) -> &FrameworkId {
+        &self.framework
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values()
+    }
+
+    pub fn job(&self, id: &str) -> Option<&Job> {
+        self.jobs.get(id)
+    }
+
+    fn insert(&mut self, job: Job) {
+        self.items += job.items().len();
+        if !job.spec.request_id.is_empty() {
+            self.by_request
+                .insert(job.spec.request_id.clone(), job.id.clone());
+        }
+        self.ready.extend(turn(&job));
+        self.ended.extend(place_in_history(&job));
+        self.jobs.insert(job.id.clone(), job);
+    }
+
+    /// The one way to change a job, so the indexes and the store always follow.
+    fn change<T>(&mut self, id: &str, change: impl FnOnce(&mut Job) -> T) -> Option<T> {
+        let job = self.jobs.get_mut(id)?;
+        if let Some(turn) = turn(job) {
+            self.ready.remove(&turn);
+        }
+        if let Some(place) = place_in_history(job) {
+            self.ended.remove(&place);
+        }
+        let result = change(job);
+        self.ready.extend(turn(job));
+        self.ended.extend(place_in_history(job));
+        self.changed.insert(id.to_owned());
+        Some(result)
+    }
+
+    /// Returns the job's id.
+    pub fn submit(
+        &mut self,
+        now: Now,
+        cluster: &Cluster,
+        spec: Spec,
+        attached: bool,
+    ) -> Result<String, String> {
+        if let Some(first) = self
+            .by_request
+            .get(&spec.request_id)
+            .and_then(|id| self.jobs.get(id))
+            && first.spec.owner.is(&spec.owner)
+        {
+            return Ok(first.id.clone());
+        }
+        if self.items + spec.item_count() > MOST_ITEMS {
+            return Err(format!(
+                "the queue holds {} items, and the limit is {MOST_ITEMS}; remove ended batches with `gleaner rm`",
+                self.items
+            ));
+        }
+        placement::check_fits(&spec, cluster)?;
+        let id = loop {
+            let id = format!("{:012x}", self.ids.draw() >> 80);
+            if !self.jobs.contains_key(&id) {
+                break id;
+            }
+        };
+        let mut job = Job::new(id.clone(), spec, now.wall.nanos());
+        job.attached = attached;
+        self.insert(job);
+        self.changed.insert(id.clone());
+        self.wants_offers = true;
+        Ok(id)
+    }
+
+    /// Kills one item of a job, or all.
+    pub fn kill(
+        &mut self,
+        now: Now,
+        cluster: &mut Cluster,
+        id: &str,
+        only: Option<usize>,
+        grace: Option<Duration>,
+    ) {
+        let running = self.change(id, |job| {
+            let live = job.waiting().chain(job.running()).map(|(index, _)| index);
+            let doomed: Vec<usize> = live
+                .filter(|index| only.is_none_or(|only| only == *index))
+                .collect();
+            let mut running = Vec::new();
+            for index in doomed {
+                let Some(Attempt { task, agent, .. }) = job.items()[index].running().cloned()
+                else {
+                    job.end(index, Outcome::killed(now.wall, "killed while it waited"));
+                    continue;
+                };
+                running.push(TaskRef {
+                    task: task.to_string(),
+                    agent: Some(agent.to_string()),
+                });
+                job.change(index, |item| item.phase = Phase::Stopping);
+            }
+            running
+        });
+        for task in running.into_iter().flatten() {
+            self.call(
+                now,
+                cluster,
+                Call::Kill {
+                    task: task.clone(),
+                    grace,
+                },
+            );
+            // The answer tells us if its agent is unreachable, and so will not confirm the kill.
+            self.call(now, cluster, Call::Reconcile { tasks: vec![task] });
+        }
+    }
+
+    /// Queues ended items again, and returns how many.
+    pub fn retry(
+        &mut self,
+        id: &str,
+        only: Option<usize>,
+        only_failed: bool,
+        attached: bool,
+    ) -> usize {
+        self.wants_offers = true;
+        let queued = self.change(id, |job| {
+            let wanted = |(index, item): &(usize, &Item)| {
+                only.is_none_or(|only| only == *index)
+                    && !(only_failed
+                        && item
+                            .outcome()
+                            .is_some_and(|outcome| outcome.verdict == Verdict::Succeeded))
+            };
+            let again: Vec<usize> = job
+                .ended_after(0)
+                .filter(wanted)
+                .map(|(index, _)| index)
+                .collect();
+            job.skipped.clear();
+            job.attached = attached;
+            for index in &again {
+                job.change(*index, |item| {
+                    (item.phase, item.failures, item.skipped) = (Phase::Waiting, 0, Vec::new())
+                });
+            }
+            again.len()
+        });
+        queued.unwrap_or(0)
+    }
+
+    /// Forgets a job that has ended, and its output.
+    pub fn remove(&mut self, now: Now, cluster: &mut Cluster, id: &str) {
+        let Some(job) = self.jobs.remove(id) else {
+            return;
+        };
+        self.items -= job.items().len();
+        self.by_request.remove(&job.spec.request_id);
+        if let Some(place) = place_in_history(&job) {
+            self.ended.remove(&place);
+        }
+        self.changed.insert(job.id.clone());
+        self.discard(
+            now,
+            cluster,
+            job.items().iter().flat_map(|item| &item.attempts),
+        );
+    }
+
+    fn discard<'a>(
+        &self,
+        now: Now,
+        cluster: &mut Cluster,
+        attempts: impl IntoIterator<Item = &'a Attempt>,
+    ) {
+        let mut by_agent: BTreeMap<AgentId, Vec<ContainerId>> = BTreeMap::new();
+        for attempt in attempts {
+            by_agent
+                .entry(attempt.agent.clone())
+                .or_default()
+                .extend(attempt.container.clone());
+        }
+        for (agent, containers) in by_agent {
+            self.call(now, cluster, Call::Discard { agent, containers });
+        }
+    }
+
+    fn call(&self, now: Now, cluster: &mut Cluster, call: Call) {
+        if let Err(error) = cluster.call(now, &self.framework, call) {
+            tracing::error!("the master refused a call of the job queue: {error}");
+        }
+    }
+
+    /// Asks for offers or stops them, as the queue now needs, and trims its history.
+    pub fn advance(&mut self, now: Now, cluster: &mut Cluster) {
+        let wants_offers = std::mem::take(&mut self.wants_offers);
+        let was_suppressed = std::mem::replace(&mut self.suppressed, self.ready.is_empty());
+        if self.suppressed && !was_suppressed {
+            self.call(now, cluster, Call::Suppress { roles: Vec::new() });
+        } else if !self.suppressed && (wants_offers || was_suppressed) {
+            self.call(now, cluster, Call::Revive { roles: Vec::new() });
+        }
+        while self.ended.len() > ENDED_JOBS_KEPT
+            && let Some((_, oldest)) = self.ended.pop_first()
+        {
+            self.remove(now, cluster, &oldest);
+        }
+    }
+
+    /// Returns the ids of the jobs that have changed.
+    pub fn take_writes(&mut self, writes: &mut Vec<Write>) -> Result<BTreeSet<String>, StoreError> {
+        let changed = std::mem::take(&mut self.changed);
+        for id in &changed {
+            match self.jobs.get_mut(id) {
+                Some(job) => job.take_writes(writes)?,
+                None => writes.extend(Job::deletions(id)),
+            }
+        }
+        Ok(changed)
+    }
+}

@@ -1,0 +1,242 @@
+//! Where a job may run, at what size, and what keeps it from starting.
+
+use std::time::Instant;
+
+use gleaner_protocol::size::{GIB, MIB, Size, format_bytes, format_cpus};
+use gleaner_protocol::task::{Limits, MemoryLimit};
+
+use super::item::{Item, Skip};
+use super::{Job, Spec};
+use crate::cluster::{Cluster, Host, Presence};
+
+/// Little, since a task may use idle CPU beyond its size.
+const DEFAULT_MILLICPUS: u64 = 100;
+const DEFAULT_GUARANTEED_MEM: u64 = GIB;
+const DEFAULT_REVOCABLE_MEM: u64 = 256 * MIB;
+const LEAST_DEFAULT_MEM: u64 = 16 * MIB;
+
+/// Hosts named in one message.
+const MOST_NAMED: usize = 8;
+
+fn is_named(host: Host, name: &str) -> bool {
+    let info = &host.agent.info;
+    let matches = |full: &str| {
+        full.eq_ignore_ascii_case(name)
+            || full
+                .split('.')
+                .next()
+                .is_some_and(|short| short.eq_ignore_ascii_case(name))
+    };
+    matches(&info.hostname) || matches(&info.node_name) || host.id.as_str() == name
+}
+
+fn is_allowed(spec: &Spec, host: Host) -> bool {
+    spec.hosts.is_empty() || spec.hosts.iter().any(|name| is_named(host, name))
+}
+
+/// The most that the host could ever give this kind of job.
+fn room(spec: &Spec, host: Host) -> Size {
+    let info = &host.agent.info;
+    if spec.revocable {
+        info.largest_pool
+    } else {
+        info.resources.unreserved().size()
+    }
+}
+
+pub fn millicpus(spec: &Spec) -> u64 {
+    spec.millicpus.unwrap_or(DEFAULT_MILLICPUS)
+}
+
+/// What an attempt is charged on a host, and its limits there.
+pub fn size_on(spec: &Spec, peak_mem_bytes: u64, host: Host) -> (Size, Limits) {
+    let room = room(spec, host).mem_bytes;
+    let share = |parts: u64, most: u64| (room / parts / MIB * MIB).clamp(LEAST_DEFAULT_MEM, most);
+    let (mem_bytes, memory) = match spec.mem_bytes {
+        Some(asked) => (asked, MemoryLimit::AtSize),
+        None if spec.revocable => {
+            let shown = peak_mem_bytes.min(room).div_ceil(MIB).min(room / MIB) * MIB;
+            let charge = share(8, DEFAULT_REVOCABLE_MEM).max(shown);
+            (
+                charge,
+                MemoryLimit::Bytes((host.agent.info.capacity.mem_bytes / 2).max(charge)),
+            )
+        }
+        None => (share(4, DEFAULT_GUARANTEED_MEM), MemoryLimit::AtSize),
+    };
+    (
+        Size {
+            millicpus: millicpus(spec),
+            mem_bytes,
+        },
+        Limits {
+            millicpus: None,
+            memory,
+        },
+    )
+}
+
+fn could_hold(spec: &Spec, host: Host) -> bool {
+    is_allowed(spec, host) && size_on(spec, 0, host).0.fits_in(room(spec, host))
+}
+
+fn names<'a>(hosts: impl Iterator<Item = Host<'a>>) -> String {
+    let mut names: Vec<&str> = hosts
+        .map(|host| host.agent.info.hostname.as_str())
+        .take(MOST_NAMED + 1)
+        .collect();
+    if let Some(last) = names.get_mut(MOST_NAMED) {
+        *last = "and more";
+    }
+    names.join(", ")
+}
+
+/// Refuses a job that none of the known agents could ever run. With none known, it waits.
+pub fn check_fits(spec: &Spec, cluster: &Cluster) -> Result<(), String> {
+    if cluster.hosts().next().is_none() {
+        return Ok(());
+    }
+    if let Some(name) = spec
+        .hosts
+        .iter()
+        .find(|name| !cluster.hosts().any(|host| is_named(host, name)))
+    {
+        let known = names(cluster.hosts());
+        return Err(if spec.hosts_defaulted {
+            format!(
+                "no agent runs on this host ({name}), and gleaner copies no files; pass --anywhere, or --on with some of: {known}"
+            )
+        } else {
+            format!("--on: no agent is called {name:?}; the hosts are: {known}")
+        });
+    }
+    if cluster.hosts().any(|host| could_hold(spec, host)) {
+        return Ok(());
+    }
+    let allowed = cluster.hosts().filter(|host| is_allowed(spec, *host));
+    let Some(largest) =
+        allowed.max_by_key(|host| (room(spec, *host).mem_bytes, room(spec, *host).millicpus))
+    else {
+        return Ok(());
+    };
+    let (name, room, size) = (
+        &largest.agent.info.hostname,
+        room(spec, largest),
+        size_on(spec, 0, largest).0,
+    );
+    Err(if spec.revocable {
+        format!(
+            "the job can never fit: it needs {size}, and the most that {name} could lend is {room}; ask for less with --cpus or --mem"
+        )
+    } else if largest.agent.info.resources.size() == Size::default() {
+        format!("{name} offers no regular CPU or memory (--lend-only); pass --revocable")
+    } else {
+        format!(
+            "the job can never fit: it needs {size}, and the regular resources of {name} are {room}; ask for less with --cpus or --mem"
+        )
+    })
+}
+
+fn skip_of<'a>(job: &'a Job, item: &'a Item, host: Host) -> Option<&'a Skip> {
+    job.skipped
+        .iter()
+        .chain(&item.skipped)
+        .find(|skip| skip.agent == *host.id)
+}
+
+/// Why each host turned the item down, once no host is left to try.
+pub fn exhausted<'a>(job: &'a Job, item: &'a Item, cluster: &Cluster) -> Option<Vec<&'a Skip>> {
+    let mut hosts = cluster.hosts().filter(|host| {
+        could_hold(&job.spec, *host) && host.agent.presence != Presence::Unreachable
+    });
+    hosts
+        .all(|host| skip_of(job, item, host).is_some())
+        .then(|| job.skipped.iter().chain(&item.skipped).collect())
+}
+
+/// A batch that gave neither `--cpus` nor `--jobs` runs one item for each CPU of a host.
+fn fills_every_cpu(job: &Job, host: Host) -> bool {
+    let unbounded = job.spec.millicpus.is_none()
+        && job
+            .spec
+            .batch
+            .as_ref()
+            .is_some_and(|batch| batch.jobs.is_none());
+    unbounded
+        && job.running_on(host.id) as u64
+            >= host.agent.info.capacity.millicpus.div_ceil(1000).max(1)
+}
+
+/// The item that the job would start next on this host, resources permitting.
+pub fn next_item<'a>(job: &'a Job, host: Host) -> Option<(usize, &'a Item)> {
+    let skipped = job.skipped.iter().any(|skip| skip.agent == *host.id);
+    if skipped || !is_allowed(&job.spec, host) || fills_every_cpu(job, host) {
+        return None;
+    }
+    job.waiting()
+        .find(|(_, item)| skip_of(job, item, host).is_none())
+}
+
+/// Completes "waiting for ...".
+pub fn waiting_for(now: Instant, job: &Job, item: &Item, cluster: &Cluster) -> String {
+    if let Some(most) = job.full_at() {
+        return format!("a running item to end (--jobs {most})");
+    }
+    let suitable = || {
+        cluster
+            .hosts()
+            .filter(|host| could_hold(&job.spec, *host) && skip_of(job, item, *host).is_none())
+    };
+    let connected = suitable().filter(|host| host.agent.link().is_some());
+    match connected.max_by_key(|host| free(&job.spec, *host).0.mem_bytes) {
+        Some(host) => obstacle(now, job, item, host),
+        None if suitable().next().is_some() => {
+            format!("an agent to reconnect: {}", names(suitable()))
+        }
+        None => match check_fits(&job.spec, cluster) {
+            Ok(()) => "an agent to join".to_owned(),
+            Err(why) => format!("a suitable agent to join: {why}"),
+        },
+    }
+}
+
+/// What no task holds of the job's kind of resources on a host, and their total.
+fn free(spec: &Spec, host: Host) -> (Size, Size) {
+    let total = host
+        .ledger
+        .total
+        .filter(|resource| resource.revocable == spec.revocable)
+        .unreserved();
+    let mut free = total.clone();
+    free -= &host.ledger.allocated;
+    (free.size(), total.size())
+}
+
+fn obstacle(now: Instant, job: &Job, item: &Item, host: Host) -> String {
+    let name = &host.agent.info.hostname;
+    if fills_every_cpu(job, host) {
+        return "a running item to end (one runs for each CPU; --jobs changes that)".to_owned();
+    }
+    let (needed, (free, total)) = (
+        size_on(&job.spec, item.peak_mem_bytes, host).0,
+        free(&job.spec, host),
+    );
+    let (kind, whole) = if job.spec.revocable {
+        ("revocable", "a pool of")
+    } else {
+        ("regular", "its")
+    };
+    if needed.mem_bytes > free.mem_bytes {
+        let [needed, free, total] = [needed, free, total].map(|size| format_bytes(size.mem_bytes));
+        format!("{kind} memory: it needs {needed}, and {name} has {free} free of {whole} {total}")
+    } else if needed.millicpus > free.millicpus {
+        let [needed, free, total] = [needed, free, total].map(|size| format_cpus(size.millicpus));
+        format!("{kind} CPUs: it needs {needed}, and {name} has {free} free of {whole} {total}")
+    } else if let Some(pause) = job.paused.get(host.id).filter(|pause| pause.until > now) {
+        format!("room on {name}: {}", pause.why)
+    } else {
+        format!(
+            "an offer: what is free on {name} is on offer to a framework, which has not answered (--offer-timeout bounds that)"
+        )
+    }
+}

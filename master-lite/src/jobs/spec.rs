@@ -1,0 +1,105 @@
+//! What a user submitted, and the task that it makes for each attempt.
+
+use std::time::Duration;
+
+use gleaner_protocol::task::{Command, User};
+use gleaner_protocol::text::OsText;
+use gleaner_protocol::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::template;
+use crate::auth::Principal;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    /// Chosen by the client, so that a repeated request makes no second job.
+    pub request_id: String,
+    pub name: String,
+    pub owner: Principal,
+    pub user: User,
+    pub submitted: Timestamp,
+    /// Never empty.
+    pub argv: Vec<OsText>,
+    pub environment: Vec<(OsText, OsText)>,
+    pub workdir: Option<OsText>,
+    pub umask: Option<u32>,
+    pub revocable: bool,
+    pub millicpus: Option<u64>,
+    pub mem_bytes: Option<u64>,
+    pub timeout: Option<Duration>,
+    pub grace: Duration,
+    pub retries: u32,
+    pub requeue: bool,
+    /// Empty: anywhere.
+    pub hosts: Vec<String>,
+    /// The user named no host, so `hosts` holds the one that they were on.
+    pub hosts_defaulted: bool,
+    pub batch: Option<Batch>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Batch {
+    pub inputs: Vec<OsText>,
+    /// The most items that run at once.
+    pub jobs: Option<u32>,
+}
+
+impl Spec {
+    pub fn item_count(&self) -> usize {
+        self.batch.as_ref().map_or(1, |batch| batch.inputs.len())
+    }
+
+    pub fn input(&self, index: usize) -> Option<&OsText> {
+        self.batch.as_ref()?.inputs.get(index)
+    }
+
+    pub fn argv_of(&self, index: usize) -> Vec<OsText> {
+        self.input(index).map_or_else(
+            || self.argv.clone(),
+            |input| template::fill(&self.argv, input),
+        )
+    }
+
+    pub fn program_varies(&self) -> bool {
+        self.batch.is_some()
+            && self
+                .argv
+                .first()
+                .is_some_and(|program| template::count_placeholders(program) > 0)
+    }
+
+    pub fn command(&self, job: &str, index: usize, attempt: u32) -> Command {
+        let mut ours = vec![
+            ("GLEANER_JOB", job.to_owned()),
+            ("GLEANER_ATTEMPT", attempt.to_string()),
+        ];
+        if self.batch.is_some() {
+            ours.push(("GLEANER_ITEM", (index + 1).to_string()));
+        }
+        // A job submitted from inside another must not pass for that one.
+        let inherited = |name: &OsText| {
+            matches!(
+                name.as_bytes(),
+                b"GLEANER_JOB" | b"GLEANER_ATTEMPT" | b"GLEANER_ITEM"
+            )
+        };
+        let theirs = self
+            .environment
+            .iter()
+            .filter(|(name, _)| !inherited(name))
+            .cloned();
+        let argv = self.argv_of(index);
+        Command {
+            program: argv.first().cloned().unwrap_or_default(),
+            argv,
+            environment: theirs
+                .chain(
+                    ours.into_iter()
+                        .map(|(name, value)| (name.into(), value.into())),
+                )
+                .collect(),
+            workdir: self.workdir.clone(),
+            umask: self.umask,
+        }
+    }
+}

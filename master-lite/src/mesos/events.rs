@@ -1,0 +1,237 @@
+//! Events to schedulers, in the form that each one's capabilities ask for.
+
+use gleaner_protocol::link::AgentInfo;
+use gleaner_protocol::mesos::convert::{Format, attributes_to_wire, resources_to_wire};
+use gleaner_protocol::mesos::v1::scheduler::event::{self, Type};
+use gleaner_protocol::mesos::v1::task_status::{Reason as WireReason, Source};
+use gleaner_protocol::mesos::v1::{self, scheduler};
+use gleaner_protocol::task::{Reason, Status, TaskState};
+use gleaner_protocol::time::Timestamp;
+
+use crate::allocator::Offer;
+use crate::jobs::describe;
+use crate::scheduler::{Capabilities, Event, Update};
+
+/// What SUBSCRIBED says of the master.
+#[derive(Clone, Debug)]
+pub struct Greeting {
+    pub master: v1::MasterInfo,
+    pub heartbeat_interval: std::time::Duration,
+}
+
+fn of_type(kind: Type) -> scheduler::Event {
+    scheduler::Event {
+        r#type: Some(kind.into()),
+        ..scheduler::Event::default()
+    }
+}
+
+pub fn heartbeat() -> scheduler::Event {
+    of_type(Type::Heartbeat)
+}
+
+pub fn event(event: Event, capabilities: Capabilities, greeting: &Greeting) -> scheduler::Event {
+    match event {
+        Event::Subscribed(id) => scheduler::Event {
+            subscribed: Some(event::Subscribed {
+                framework_id: v1::FrameworkId {
+                    value: id.to_string(),
+                },
+                heartbeat_interval_seconds: Some(greeting.heartbeat_interval.as_secs_f64()),
+                master_info: Some(greeting.master.clone()),
+            }),
+            ..of_type(Type::Subscribed)
+        },
+        Event::Offers(offers) => scheduler::Event {
+            offers: Some(event::Offers {
+                offers: offers
+                    .iter()
+                    .map(|(made, host)| offer(made, host, capabilities))
+                    .collect(),
+            }),
+            ..of_type(Type::Offers)
+        },
+        Event::Rescind(offer) => scheduler::Event {
+            rescind: Some(event::Rescind {
+                offer_id: v1::OfferId {
+                    value: offer.id.to_string(),
+                },
+            }),
+            ..of_type(Type::Rescind)
+        },
+        Event::Update(update) => scheduler::Event {
+            update: Some(event::Update {
+                status: status(update, capabilities),
+            }),
+            ..of_type(Type::Update)
+        },
+        Event::OperationRefused { id, message } => scheduler::Event {
+            update_operation_status: Some(event::UpdateOperationStatus {
+                status: v1::OperationStatus {
+                    operation_id: Some(v1::OperationId { value: id }),
+                    state: v1::OperationState::OperationError.into(),
+                    message: Some(message),
+                    ..v1::OperationStatus::default()
+                },
+            }),
+            ..of_type(Type::UpdateOperationStatus)
+        },
+        Event::AgentLost(agent) => scheduler::Event {
+            failure: Some(event::Failure {
+                agent_id: Some(v1::AgentId {
+                    value: agent.to_string(),
+                }),
+                ..event::Failure::default()
+            }),
+            ..of_type(Type::Failure)
+        },
+        Event::Error(message) => scheduler::Event {
+            error: Some(event::Error { message }),
+            ..of_type(Type::Error)
+        },
+    }
+}
+
+pub fn offer(offer: &Offer, host: &AgentInfo, capabilities: Capabilities) -> v1::Offer {
+    let format = if capabilities.reservation_refinement {
+        Format::Refinement
+    } else {
+        Format::Old
+    };
+    let role = capabilities
+        .multi_role
+        .then_some(offer.holder.role.as_str());
+    v1::Offer {
+        id: v1::OfferId {
+            value: offer.id.to_string(),
+        },
+        framework_id: v1::FrameworkId {
+            value: offer.holder.framework.to_string(),
+        },
+        agent_id: v1::AgentId {
+            value: offer.agent.to_string(),
+        },
+        hostname: host.hostname.clone(),
+        url: Some(v1::Url {
+            scheme: "http".to_owned(),
+            address: v1::Address {
+                hostname: Some(host.hostname.clone()),
+                ip: None,
+                port: host.port.into(),
+            },
+            path: Some("/slave(1)".to_owned()),
+            ..v1::Url::default()
+        }),
+        resources: resources_to_wire(&offer.resources, format, role),
+        attributes: attributes_to_wire(&host.attributes),
+        allocation_info: role.map(|role| v1::resource::AllocationInfo {
+            role: Some(role.to_owned()),
+        }),
+        ..v1::Offer::default()
+    }
+}
+
+pub fn time(time: Timestamp) -> v1::TimeInfo {
+    v1::TimeInfo {
+        nanoseconds: i64::try_from(time.nanos()).unwrap_or(i64::MAX),
+    }
+}
+
+pub fn status(update: Update, capabilities: Capabilities) -> v1::TaskStatus {
+    let Update {
+        task,
+        agent,
+        container,
+        status,
+        uuid,
+    } = update;
+    let source = source(&status, container.is_some());
+    let message = if status.state.is_terminal() {
+        describe(&status)
+    } else {
+        status.message.clone()
+    };
+    v1::TaskStatus {
+        // As in Mesos, a command task's executor has the task's id.
+        executor_id: (source != Source::Master).then(|| v1::ExecutorId {
+            value: task.clone(),
+        }),
+        task_id: v1::TaskId { value: task },
+        state: state(status.state, capabilities).into(),
+        message: Some(message).filter(|message| !message.is_empty()),
+        source: Some(source.into()),
+        reason: status.reason.map(|cause| reason(cause).into()),
+        agent_id: agent.map(|value| v1::AgentId { value }),
+        timestamp: Some(status.time.secs_f64()),
+        uuid: uuid.map(|uuid| uuid.to_be_bytes().to_vec()),
+        container_status: container.map(|id| v1::ContainerStatus {
+            container_id: Some(v1::ContainerId {
+                value: id.to_string(),
+                parent: None,
+            }),
+            ..v1::ContainerStatus::default()
+        }),
+        unreachable_time: (status.state == TaskState::Unreachable).then(|| time(status.time)),
+        ..v1::TaskStatus::default()
+    }
+}
+
+pub fn state(state: TaskState, capabilities: Capabilities) -> v1::TaskState {
+    use v1::TaskState as Wire;
+    match state {
+        TaskState::Dropped | TaskState::Gone | TaskState::Unreachable | TaskState::Unknown
+            if !capabilities.partition_aware =>
+        {
+            Wire::TaskLost
+        }
+        TaskState::Killing if !capabilities.killing_state => Wire::TaskRunning,
+        TaskState::Staging => Wire::TaskStaging,
+        TaskState::Running => Wire::TaskRunning,
+        TaskState::Killing => Wire::TaskKilling,
+        TaskState::Finished => Wire::TaskFinished,
+        TaskState::Failed => Wire::TaskFailed,
+        TaskState::Killed => Wire::TaskKilled,
+        TaskState::Error => Wire::TaskError,
+        TaskState::Dropped => Wire::TaskDropped,
+        TaskState::Gone => Wire::TaskGone,
+        TaskState::Unreachable => Wire::TaskUnreachable,
+        TaskState::Unknown => Wire::TaskUnknown,
+    }
+}
+
+/// Who would have sent it in Mesos.
+fn source(status: &Status, launched: bool) -> Source {
+    match status.reason {
+        _ if !launched => Source::Master,
+        None | Some(Reason::TimedOut) => Source::Executor,
+        Some(
+            Reason::AgentRemoved
+            | Reason::AgentReregistered
+            | Reason::FrameworkRemoved
+            | Reason::Reconciliation,
+        ) => Source::Master,
+        Some(_) => Source::Agent,
+    }
+}
+
+fn reason(reason: Reason) -> WireReason {
+    match reason {
+        Reason::Preempted => WireReason::ContainerPreempted,
+        Reason::MemoryLimit => WireReason::ContainerLimitationMemory,
+        Reason::TimedOut => WireReason::MaxCompletionTimeReached,
+        Reason::KilledDuringLaunch => WireReason::TaskKilledDuringLaunch,
+        Reason::UserRefused | Reason::TaskUnauthorized => WireReason::TaskUnauthorized,
+        Reason::NoDirectory
+        | Reason::NoProgram
+        | Reason::NotExecutable
+        | Reason::NoRoom
+        | Reason::LaunchFailed => WireReason::ContainerLaunchFailed,
+        Reason::AgentRestarted => WireReason::AgentRestarted,
+        Reason::AgentRemoved => WireReason::AgentRemoved,
+        Reason::AgentReregistered => WireReason::AgentReregistered,
+        Reason::FrameworkRemoved => WireReason::FrameworkRemoved,
+        Reason::InvalidOffers => WireReason::InvalidOffers,
+        Reason::TaskInvalid => WireReason::TaskInvalid,
+        Reason::Reconciliation => WireReason::Reconciliation,
+    }
+}

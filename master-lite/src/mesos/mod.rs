@@ -1,0 +1,23 @@
+//! Mesos's messages to and from the master's own types. Wire types go no further in.
+
+pub mod calls;
+pub mod events;
+mod launch;
+pub mod operator;
+
+/// The release of Mesos whose API this is. Clients choose their features by it.
+pub const API_VERSION: &str = "1.11.0";
+
+/// Why a call is not carried out.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Rejection {
+    Invalid(String),
+    /// Holds the call's name.
+    NotImplemented(&'static str),
+}
+
+impl From<String> for Rejection {
+    fn from(message: String) -> Self {
+        Self::Invalid(message)
+    }
+}

@@ -1,0 +1,236 @@
+//! The operator API's answers. Only an operator sees others' frameworks and tasks.
+
+use gleaner_protocol::ids::FrameworkId;
+use gleaner_protocol::mesos::convert::{Format, attributes_to_wire, resources_to_wire};
+use gleaner_protocol::mesos::v1::master::response::{self, get_agents, get_frameworks};
+use gleaner_protocol::mesos::v1::master::{self, call};
+use gleaner_protocol::mesos::v1::{self};
+use gleaner_protocol::resources::Resources;
+use gleaner_protocol::task::TaskState;
+use prost::Message;
+
+use super::{API_VERSION, Rejection, events};
+use crate::auth::Caller;
+use crate::cluster::{Cluster, Framework, Host, Presence, Standing, Task};
+use crate::scheduler::Capabilities;
+
+pub fn answer(
+    request: &master::Call,
+    cluster: &Cluster,
+    caller: &Caller,
+) -> Result<master::Response, Rejection> {
+    if request.r#type.is_none() {
+        return Err("type is missing or unknown; give one such as GET_STATE"
+            .to_owned()
+            .into());
+    }
+    let mut reply = master::Response::default();
+    match request.r#type() {
+        call::Type::GetHealth => reply.get_health = Some(response::GetHealth { healthy: true }),
+        call::Type::GetVersion => {
+            let version_info = v1::VersionInfo {
+                version: API_VERSION.to_owned(),
+                ..v1::VersionInfo::default()
+            };
+            reply.get_version = Some(response::GetVersion { version_info });
+        }
+        call::Type::GetState => {
+            reply.get_state = Some(response::GetState {
+                get_tasks: Some(tasks(cluster, caller)),
+                get_executors: Some(response::GetExecutors::default()),
+                get_frameworks: Some(frameworks(cluster, caller)),
+                get_agents: Some(agents(cluster)),
+            });
+        }
+        call::Type::GetAgents => reply.get_agents = Some(agents(cluster)),
+        call::Type::GetFrameworks => reply.get_frameworks = Some(frameworks(cluster, caller)),
+        call::Type::GetTasks => reply.get_tasks = Some(tasks(cluster, caller)),
+        other => return Err(Rejection::NotImplemented(other.as_str_name())),
+    }
+    // The two enums share their names, but not their numbers.
+    reply.r#type = response::Type::from_str_name(request.r#type().as_str_name()).map(Into::into);
+    Ok(reply)
+}
+
+fn listed(resources: &Resources, role: Option<&str>) -> Vec<v1::Resource> {
+    resources_to_wire(resources, Format::Both, role)
+}
+
+fn agent_info(host: Host) -> v1::AgentInfo {
+    let info = &host.agent.info;
+    v1::AgentInfo {
+        hostname: info.hostname.clone(),
+        port: Some(info.port.into()),
+        resources: listed(&info.resources, None),
+        attributes: attributes_to_wire(&info.attributes),
+        id: Some(v1::AgentId {
+            value: host.id.to_string(),
+        }),
+        domain: None,
+    }
+}
+
+fn agents(cluster: &Cluster) -> response::GetAgents {
+    let mut reply = response::GetAgents::default();
+    for host in cluster.hosts() {
+        match host.agent.presence {
+            Presence::Unreachable => {}
+            Presence::Recovered => reply.recovered_agents.push(agent_info(host)),
+            Presence::Connected(_) | Presence::Away => reply.agents.push(get_agents::Agent {
+                agent_info: agent_info(host),
+                active: host.agent.link().is_some(),
+                deactivated: Some(false),
+                version: API_VERSION.to_owned(),
+                pid: Some(format!(
+                    "slave(1)@{}:{}",
+                    host.agent.info.hostname, host.agent.info.port
+                )),
+                registered_time: Some(events::time(host.agent.registered)),
+                reregistered_time: host.agent.reregistered.map(events::time),
+                total_resources: listed(&host.ledger.total, None),
+                allocated_resources: listed(&host.ledger.allocated, None),
+                offered_resources: listed(&host.ledger.offered, None),
+                ..get_agents::Agent::default()
+            }),
+        }
+    }
+    reply
+}
+
+fn framework_info(id: &FrameworkId, framework: &Framework) -> v1::FrameworkInfo {
+    let ours = &framework.info;
+    let mut info = v1::FrameworkInfo::decode(ours.as_sent.as_bytes()).unwrap_or_default();
+    if ours.as_sent.as_bytes().is_empty() {
+        use v1::framework_info::capability::Type;
+        let capabilities = [
+            (ours.capabilities.revocable, Type::RevocableResources),
+            (ours.capabilities.partition_aware, Type::PartitionAware),
+        ];
+        let held = capabilities.into_iter().filter(|(held, _)| *held);
+        info.capabilities = held
+            .map(|(_, kind)| v1::framework_info::Capability {
+                r#type: Some(kind.into()),
+            })
+            .collect();
+    }
+    v1::FrameworkInfo {
+        id: Some(v1::FrameworkId {
+            value: id.to_string(),
+        }),
+        name: ours.name.clone(),
+        user: ours.user.clone(),
+        ..info
+    }
+}
+
+fn frameworks(cluster: &Cluster, caller: &Caller) -> response::GetFrameworks {
+    let mut reply = response::GetFrameworks::default();
+    for (id, framework) in cluster
+        .frameworks()
+        .filter(|(_, framework)| caller.may_manage(&framework.owner))
+    {
+        let offers = cluster.allocator().offers_to(id);
+        let live = || {
+            cluster
+                .tasks_of(framework)
+                .filter(|task| !task.state().is_terminal())
+        };
+        let mut entry = get_frameworks::Framework {
+            framework_info: framework_info(id, framework),
+            active: framework.stream().is_some(),
+            connected: framework.stream().is_some(),
+            recovered: framework.standing == Standing::Unseen,
+            registered_time: Some(events::time(framework.registered)),
+            reregistered_time: framework.reregistered.map(events::time),
+            offers: offers
+                .iter()
+                .filter_map(|offer| {
+                    Some(events::offer(
+                        offer,
+                        &cluster.host(offer.agent.as_str())?.agent.info,
+                        framework.info.capabilities,
+                    ))
+                })
+                .collect(),
+            allocated_resources: by_role(
+                live().map(|task| (task.desired.task.role.as_str(), &task.allocated)),
+            ),
+            offered_resources: by_role(
+                offers
+                    .iter()
+                    .map(|offer| (offer.holder.role.as_str(), &offer.resources)),
+            ),
+            ..get_frameworks::Framework::default()
+        };
+        if let Standing::Removed(at) = framework.standing {
+            entry.unregistered_time = Some(events::time(at));
+            reply.completed_frameworks.push(entry);
+        } else {
+            reply.frameworks.push(entry);
+        }
+    }
+    reply
+}
+
+fn by_role<'a>(parts: impl Iterator<Item = (&'a str, &'a Resources)>) -> Vec<v1::Resource> {
+    let mut sums = std::collections::BTreeMap::<&str, Resources>::new();
+    for (role, resources) in parts {
+        *sums.entry(role).or_default() += resources;
+    }
+    sums.iter()
+        .flat_map(|(role, sum)| listed(sum, Some(role)))
+        .collect()
+}
+
+fn tasks(cluster: &Cluster, caller: &Caller) -> response::GetTasks {
+    let mut reply = response::GetTasks::default();
+    for (_, framework) in cluster.frameworks() {
+        let capabilities = Capabilities {
+            killing_state: true,
+            ..framework.info.capabilities
+        };
+        let visible = |task: &&Task| caller.may_manage(&task.owner);
+        for live in cluster.tasks_of(framework).filter(visible) {
+            if cluster.is_unreachable(live) {
+                reply
+                    .unreachable_tasks
+                    .push(task(live, TaskState::Unreachable, capabilities));
+            } else {
+                reply.tasks.push(task(live, live.state(), capabilities));
+            }
+        }
+        reply.completed_tasks.extend(
+            framework
+                .completed
+                .iter()
+                .filter(visible)
+                .map(|done| task(done, done.state(), capabilities)),
+        );
+    }
+    reply
+}
+
+fn task(task: &Task, state: TaskState, capabilities: Capabilities) -> v1::Task {
+    let spec = &task.desired.task;
+    v1::Task {
+        name: spec.name.clone(),
+        task_id: v1::TaskId {
+            value: spec.task_id.to_string(),
+        },
+        framework_id: v1::FrameworkId {
+            value: spec.framework_id.to_string(),
+        },
+        agent_id: v1::AgentId {
+            value: task.agent.to_string(),
+        },
+        state: events::state(state, capabilities).into(),
+        resources: listed(&task.allocated, Some(&spec.role)),
+        statuses: task
+            .statuses
+            .iter()
+            .map(|status| events::status(task.update(status.clone(), None), capabilities))
+            .collect(),
+        user: Some(spec.user.name.clone()),
+        ..v1::Task::decode(task.as_sent.as_bytes()).unwrap_or_default()
+    }
+}

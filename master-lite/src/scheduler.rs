@@ -1,0 +1,195 @@
+//! What frameworks say and hear, free of any wire format. The job queue speaks this too.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId, TaskId};
+use gleaner_protocol::link::AgentInfo;
+use gleaner_protocol::resources::Resources;
+use gleaner_protocol::task::{Command, Limits, Reason, Status, User};
+use gleaner_protocol::text::OsText;
+use serde::{Deserialize, Serialize};
+
+use crate::allocator::Offer;
+use crate::auth::Principal;
+
+/// Linux's usual limit on arguments and environment together.
+pub const LARGEST_COMMAND_BYTES: usize = 2 * 1024 * 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FrameworkInfo {
+    pub name: String,
+    /// Whom its tasks run as unless they name someone.
+    pub user: String,
+    pub roles: BTreeSet<String>,
+    pub capabilities: Capabilities,
+    pub failover_timeout: Duration,
+    /// The encoded message that it subscribed with, for the operator API to repeat.
+    pub as_sent: OsText,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Capabilities {
+    pub revocable: bool,
+    pub killing_state: bool,
+    pub partition_aware: bool,
+    pub multi_role: bool,
+    pub reservation_refinement: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscribe {
+    /// Set by a framework that is coming back.
+    pub id: Option<FrameworkId>,
+    pub info: FrameworkInfo,
+    pub suppressed: BTreeSet<String>,
+    pub owner: Principal,
+    /// Names this connection in later calls.
+    pub stream: StreamId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StreamId(pub u128);
+
+/// Ids are plain text here: one that is malformed is simply one that nobody knows.
+#[derive(Clone, Debug)]
+pub enum Call {
+    Accept {
+        offers: Vec<String>,
+        operations: Vec<Operation>,
+        refuse: Duration,
+    },
+    Decline {
+        offers: Vec<String>,
+        refuse: Duration,
+    },
+    /// No roles means all of them.
+    Revive {
+        roles: Vec<String>,
+    },
+    Suppress {
+        roles: Vec<String>,
+    },
+    Kill {
+        task: TaskRef,
+        grace: Option<Duration>,
+    },
+    Acknowledge {
+        task: String,
+        uuid: u128,
+    },
+    /// No tasks means all of them.
+    Reconcile {
+        tasks: Vec<TaskRef>,
+    },
+    /// Lets agents delete output that was launched with `keep_output`.
+    Discard {
+        agent: AgentId,
+        containers: Vec<ContainerId>,
+    },
+    Teardown,
+}
+
+#[derive(Clone, Debug)]
+pub struct TaskRef {
+    pub task: String,
+    pub agent: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Launch(Box<Launch>),
+    /// A task that was refused as it was read.
+    BadTask {
+        task: TaskRef,
+        reason: Reason,
+        message: String,
+    },
+    /// Any other operation that asked for feedback.
+    Unsupported {
+        id: String,
+        message: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub task_id: TaskId,
+    pub agent: String,
+    pub name: String,
+    pub resources: Resources,
+    pub limits: Limits,
+    pub command: Command,
+    /// Already checked against what `owner` may name.
+    pub user: User,
+    pub owner: Principal,
+    pub timeout: Option<Duration>,
+    pub grace: Duration,
+    pub keep_output: bool,
+    pub follower_expected: bool,
+    /// Encoded fields that gleaner only repeats, such as labels.
+    pub as_sent: OsText,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Subscribed(FrameworkId),
+    Offers(Vec<(Offer, Arc<AgentInfo>)>),
+    Rescind(Offer),
+    Update(Update),
+    OperationRefused {
+        id: String,
+        message: String,
+    },
+    AgentLost(AgentId),
+    /// The last event of its stream.
+    Error(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Update {
+    pub task: String,
+    pub agent: Option<String>,
+    pub container: Option<ContainerId>,
+    pub status: Status,
+    /// Set on an agent's updates, which are sent until acknowledged. The master's own are not.
+    pub uuid: Option<u128>,
+}
+
+/// Refuses what no kernel could be asked to run.
+pub fn check_command(command: &Command) -> Result<(), String> {
+    let variables = command
+        .environment
+        .iter()
+        .flat_map(|(name, value)| [name, value]);
+    let texts = || {
+        command
+            .argv
+            .iter()
+            .chain([&command.program])
+            .chain(&command.workdir)
+            .chain(variables.clone())
+    };
+    if texts().any(|text| text.as_bytes().contains(&0)) {
+        return Err("an argument, a variable or the directory holds a NUL byte; remove it".into());
+    }
+    if let Some((name, _)) = command
+        .environment
+        .iter()
+        .find(|(name, _)| name.as_bytes().is_empty() || name.as_bytes().contains(&b'='))
+    {
+        return Err(format!(
+            "the variable name {:?} must not be empty or hold '='",
+            name.to_string()
+        ));
+    }
+    if texts().map(|text| text.as_bytes().len() + 1).sum::<usize>() > LARGEST_COMMAND_BYTES {
+        return Err(
+            "the arguments and the environment come to more than 2 MiB; pass the data in a file"
+                .into(),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! Accepting connections, and dropping those that would hold resources for nothing.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::socket::{setsockopt, sockopt};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio_io_timeout::TimeoutStream;
+
+use super::router::Router;
+use crate::auth::Peer;
+
+/// A client that takes nothing of what is sent for this long has stopped reading.
+const STALLED: Duration = Duration::from_secs(15);
+
+/// A connection must authenticate within this. After that it may idle, as schedulers' do.
+const UNAUTHENTICATED: Duration = Duration::from_secs(30);
+
+/// Descriptors that connections leave for the store, and for an agent in the same process.
+const SPARE_DESCRIPTORS: u64 = 256;
+
+/// Runs until it is dropped, which closes every connection.
+pub async fn accept(router: Arc<Router>, tcp: TcpListener, unix: UnixListener) -> Infallible {
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
+    let most = usize::try_from(descriptors.saturating_sub(SPARE_DESCRIPTORS).max(64))
+        .unwrap_or(usize::MAX);
+    let mut connections = JoinSet::new();
+    loop {
+        // A crowd on TCP cannot keep local clients out.
+        let open = connections.len();
+        let accepted = tokio::select! {
+            accepted = tcp.accept(), if open < most - most / 8 => accepted.map(|(stream, _)| connections.spawn(serve_tcp(router.clone(), stream))),
+            accepted = unix.accept(), if open < most => accepted.map(|(stream, _)| connections.spawn(serve_unix(router.clone(), stream))),
+            Some(_) = connections.join_next() => continue,
+        };
+        if let Err(error) = accepted {
+            tracing::warn!("cannot accept a connection: {error}");
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+}
+
+async fn serve_tcp(router: Arc<Router>, stream: TcpStream) {
+    // Both only tune: the first for latency, the second to notice a host that has vanished.
+    let _ = stream.set_nodelay(true);
+    let _ = setsockopt(&stream, sockopt::KeepAlive, &true);
+    serve(router, Peer::Tcp, stream).await;
+}
+
+async fn serve_unix(router: Arc<Router>, stream: UnixStream) {
+    let Ok(credentials) = stream.peer_cred() else {
+        return;
+    };
+    let for_lookup = router.clone();
+    let peer = tokio::task::spawn_blocking(move || {
+        for_lookup
+            .authenticator
+            .local_peer(credentials.uid(), credentials.gid())
+    });
+    if let Ok(peer) = peer.await {
+        serve(router, peer, stream).await;
+    }
+}
+
+async fn serve(
+    router: Arc<Router>,
+    peer: Peer,
+    stream: impl AsyncRead + AsyncWrite + Send + 'static,
+) {
+    let mut stream = TimeoutStream::new(stream);
+    stream.set_write_timeout(Some(STALLED));
+    let shared = Arc::new((router, peer, Notify::new()));
+    let service = service_fn(|request: hyper::Request<Incoming>| {
+        let shared = shared.clone();
+        async move {
+            let (router, peer, authenticated) = &*shared;
+            Ok::<_, Infallible>(
+                router
+                    .handle(peer, authenticated, request.map(Body::new))
+                    .await,
+            )
+        }
+    });
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .title_case_headers(true)
+        .max_buf_size(64 * 1024);
+    let connection = builder.serve_connection(TokioIo::new(Box::pin(stream)), service);
+    tokio::select! {
+        ended = connection => if let Err(error) = ended {
+            tracing::debug!("a connection ended: {error}");
+        },
+        Err(_) = tokio::time::timeout(UNAUTHENTICATED, shared.2.notified()) => {}
+    }
+}

@@ -1,0 +1,281 @@
+//! The command line's gRPC service: the waiting and the asking of agents that its answers need.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use gleaner_protocol::client::control_server::Control;
+use gleaner_protocol::client::{self, OutputChunk};
+use gleaner_protocol::ids::{AgentId, ContainerId};
+use gleaner_protocol::link::{ReadOutput, ToAgent, ToMaster, Usage};
+use gleaner_protocol::size::Size;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::hub::Hub;
+use crate::auth::Caller;
+use crate::clock::Now;
+use crate::cluster::{Effect, LinkId};
+use crate::control::{self, views};
+use crate::state::State;
+
+/// How long a watch waits for a change. What a job waits for changes without one.
+const WATCH: Duration = Duration::from_secs(1);
+
+/// A slow agent's readings are left out rather than hold a listing up.
+const READINGS: Duration = Duration::from_secs(2);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub struct ControlService(pub Arc<Hub>);
+
+fn open<T>(request: Request<T>) -> Result<(Caller, T), Status> {
+    let (_, mut extensions, message) = request.into_parts();
+    Ok((
+        extensions
+            .remove()
+            .ok_or_else(|| Status::unauthenticated("the request has no caller"))?,
+        message,
+    ))
+}
+
+fn link_of(state: &State, agent: &str) -> Option<LinkId> {
+    state.cluster.host(agent)?.agent.link()
+}
+
+impl ControlService {
+    async fn show(&self, caller: &Caller, target: &str) -> Result<client::Job, Status> {
+        self.0
+            .read(|state, now| control::show(state, now, caller, target))
+            .await?
+    }
+
+    async fn readings(&self, agents: BTreeSet<&str>) -> Result<HashMap<String, Usage>, Status> {
+        let links = |state: &mut State, _| {
+            agents
+                .into_iter()
+                .filter_map(|agent| Some((agent, link_of(state, agent)?)))
+                .collect::<Vec<_>>()
+        };
+        let query = self.0.routes.next_number();
+        let ask = |(agent, link)| {
+            (
+                agent,
+                self.0
+                    .routes
+                    .ask(link, query, ToAgent::QueryUsage { query }),
+            )
+        };
+        let asked: Vec<(&str, _)> = self.0.commit(links).await?.into_iter().map(ask).collect();
+        let deadline = Instant::now() + READINGS;
+        let mut readings = HashMap::new();
+        for (agent, answer) in asked {
+            if let Ok(Ok(ToMaster::Usage(usage))) = timeout_at(deadline, answer).await {
+                readings.insert(agent.to_owned(), usage);
+            }
+        }
+        Ok(readings)
+    }
+}
+
+#[tonic::async_trait]
+impl Control for ControlService {
+    type OutputStream = ReceiverStream<Result<OutputChunk, Status>>;
+
+    async fn submit(&self, request: Request<client::SubmitRequest>) -> Reply<client::Job> {
+        let (caller, request) = open(request)?;
+        let attached = request.attached;
+        let spec = control::spec_of(Now::read(), &caller, request)?;
+        let id = self
+            .0
+            .change(|state, now| control::submit(state, now, spec, attached))??;
+        self.show(&caller, &id).await.map(Response::new)
+    }
+
+    async fn list(&self, request: Request<client::ListRequest>) -> Reply<client::ListReply> {
+        let (caller, request) = open(request)?;
+        let (mut reply, running) = self
+            .0
+            .read(|state, now| control::list(state, now, &caller, &request))
+            .await??;
+        let readings = self
+            .readings(
+                running
+                    .iter()
+                    .flatten()
+                    .map(|(agent, _)| agent.as_str())
+                    .collect(),
+            )
+            .await?;
+        let used: HashMap<(&str, &ContainerId), Size> = readings
+            .iter()
+            .flat_map(|(agent, usage)| {
+                usage
+                    .containers
+                    .iter()
+                    .map(move |(container, size)| ((agent.as_str(), container), *size))
+            })
+            .collect();
+        for (job, running) in reply.jobs.iter_mut().zip(&running) {
+            let sizes = running
+                .iter()
+                .filter_map(|(agent, container)| used.get(&(agent.as_str(), container)).copied());
+            job.usage = sizes.reduce(|sum, size| sum + size).map(Into::into);
+        }
+        Ok(Response::new(reply))
+    }
+
+    async fn watch(&self, request: Request<client::WatchRequest>) -> Reply<client::WatchReply> {
+        let (caller, request) = open(request)?;
+        let look = |state: &State, now| {
+            let target = control::resolve(state, &caller, &request.target)?;
+            Ok::<_, Status>((
+                control::watch(state, now, target, &request),
+                self.0.routes.watch(target.id()),
+            ))
+        };
+        let (reply, mut watcher) = self.0.read(look).await??;
+        if reply.revision != request.revision || !reply.ended.is_empty() {
+            return Ok(Response::new(reply));
+        }
+        // Changed or not, the answer is what is true by then.
+        let _ = tokio::time::timeout(WATCH, watcher.changed()).await;
+        Ok(Response::new(self.0.read(look).await??.0))
+    }
+
+    async fn output(&self, request: Request<client::OutputRequest>) -> Reply<Self::OutputStream> {
+        let (caller, request) = open(request)?;
+        let locate = |state: &State, _| {
+            let (agent, container) = control::locate_output(state, &caller, &request)?;
+            Ok::<_, Status>((
+                link_of(state, agent.as_str()).ok_or_else(|| away(state, &agent))?,
+                container,
+            ))
+        };
+        let (link, container_id) = self.0.read(locate).await??;
+        let client::OutputRequest {
+            follow,
+            stdout_offset,
+            stderr_offset,
+            ..
+        } = request;
+        let read = ReadOutput {
+            reader: self.0.routes.next_number(),
+            container_id,
+            follow,
+            stdout_offset,
+            stderr_offset,
+        };
+        let (chunks, stream) = mpsc::channel(1);
+        tokio::spawn(relay(self.0.clone(), link, read, chunks));
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+
+    async fn kill(&self, request: Request<client::KillRequest>) -> Reply<client::Job> {
+        let (caller, request) = open(request)?;
+        let target = self
+            .0
+            .change(|state, now| control::kill(state, now, &caller, &request))??;
+        self.show(&caller, &target).await.map(Response::new)
+    }
+
+    async fn retry(&self, request: Request<client::RetryRequest>) -> Reply<client::RetryReply> {
+        let (caller, request) = open(request)?;
+        let (reply, target) = self
+            .0
+            .change(|state, _| control::retry(state, &caller, &request))??;
+        Ok(Response::new(client::RetryReply {
+            job: Some(self.show(&caller, &target).await?),
+            ..reply
+        }))
+    }
+
+    async fn remove(&self, request: Request<client::RemoveRequest>) -> Reply<client::Job> {
+        let (caller, request) = open(request)?;
+        self.0
+            .commit(|state, now| control::remove(state, now, &caller, &request.target))
+            .await?
+            .map(Response::new)
+    }
+
+    async fn status(&self, request: Request<client::StatusRequest>) -> Reply<client::StatusReply> {
+        let (caller, _) = open(request)?;
+        let mut reply = self
+            .0
+            .read(|state, _| views::status(state, &caller))
+            .await?;
+        let mut readings = self
+            .readings(
+                reply
+                    .hosts
+                    .iter()
+                    .map(|host| host.agent_id.as_str())
+                    .collect(),
+            )
+            .await?;
+        for host in &mut reply.hosts {
+            if let Some(usage) = readings.remove(&host.agent_id) {
+                views::add_readings(host, usage);
+            }
+        }
+        Ok(Response::new(reply))
+    }
+}
+
+fn away(state: &State, agent: &AgentId) -> Status {
+    let host = state
+        .cluster
+        .host(agent.as_str())
+        .map_or("its host", |host| &host.agent.info.hostname);
+    Status::unavailable(format!(
+        "the output is kept on {host}, whose agent is not connected"
+    ))
+}
+
+/// Asks for each chunk only when the client has taken the last, so nothing piles up here.
+async fn relay(
+    hub: Arc<Hub>,
+    link: LinkId,
+    mut read: ReadOutput,
+    chunks: mpsc::Sender<Result<OutputChunk, Status>>,
+) {
+    while let Ok(slot) = chunks.reserve().await {
+        let answer = tokio::select! {
+            answer = hub.routes.ask(link, read.reader, ToAgent::ReadOutput(read.clone())) => answer,
+            () = chunks.closed() => break,
+        };
+        let Ok(ToMaster::Output(output)) = answer else {
+            return slot.send(Err(Status::unavailable(
+                "the agent that keeps the output has disconnected",
+            )));
+        };
+        if let Some(error) = output.error {
+            return slot.send(Err(Status::not_found(error)));
+        }
+        read.stdout_offset = read
+            .stdout_offset
+            .saturating_add(output.stdout_dropped)
+            .saturating_add(output.stdout.len() as u64);
+        read.stderr_offset = read
+            .stderr_offset
+            .saturating_add(output.stderr_dropped)
+            .saturating_add(output.stderr.len() as u64);
+        slot.send(Ok(OutputChunk {
+            stdout: output.stdout,
+            stderr: output.stderr,
+            stdout_dropped: output.stdout_dropped,
+            stderr_dropped: output.stderr_dropped,
+        }));
+        if output.last {
+            return;
+        }
+    }
+    hub.routes.send(vec![Effect::ToAgent(
+        link,
+        ToAgent::CloseOutput {
+            reader: read.reader,
+        },
+    )]);
+}

@@ -1,0 +1,228 @@
+//! What Mesos's two APIs share: reading a call's body, and choosing and writing the reply's.
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::http::header::{
+    ACCEPT, ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE,
+};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use flate2::Compression;
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use gleaner_protocol::mesos::{Encoding, WireMessage};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+
+use super::hub::Stopped;
+use crate::mesos::Rejection;
+
+/// Before and after decompression.
+const LARGEST_BODY: usize = 4 * 1024 * 1024;
+const SLOWEST_BODY: Duration = Duration::from_secs(30);
+const SMALLEST_GZIPPED: usize = 1024;
+
+/// An error reply: a status, and a plain sentence.
+#[derive(Debug)]
+pub struct Problem(pub StatusCode, pub String);
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = (self.0, self.1 + "\n").into_response();
+        if self.0 == StatusCode::METHOD_NOT_ALLOWED {
+            response
+                .headers_mut()
+                .insert(ALLOW, HeaderValue::from_static("POST"));
+        }
+        response
+    }
+}
+
+impl Problem {
+    pub fn bad_request(message: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, message.to_string())
+    }
+
+    fn too_large() -> Self {
+        Self(StatusCode::PAYLOAD_TOO_LARGE, "the request is larger than 4 MiB, as sent or once decompressed; split it into several calls".into())
+    }
+}
+
+impl From<Rejection> for Problem {
+    fn from(rejection: Rejection) -> Self {
+        match rejection {
+            Rejection::Invalid(message) => Self::bad_request(message),
+            Rejection::NotImplemented(call) => Self(
+                StatusCode::NOT_IMPLEMENTED,
+                format!("gleaner does not implement {call}"),
+            ),
+        }
+    }
+}
+
+impl From<Stopped> for Problem {
+    fn from(stopped: Stopped) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, stopped.to_string())
+    }
+}
+
+/// The items of a list such as Accept, in lower case, each with whether its `q` allows it.
+fn listed(headers: &HeaderMap, name: HeaderName) -> Vec<(String, bool)> {
+    let items = headers
+        .get_all(name)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|value| value.split(','));
+    let item = |item: &str| {
+        let mut parts = item.split(';').map(str::trim);
+        let name = parts.next().unwrap_or_default().to_ascii_lowercase();
+        (
+            name,
+            !parts.any(|part| {
+                part.strip_prefix("q=")
+                    .is_some_and(|q| q.parse() == Ok(0.0f32))
+            }),
+        )
+    };
+    items
+        .map(item)
+        .filter(|(name, _)| !name.is_empty())
+        .collect()
+}
+
+/// Whether the first of `names` that the list mentions is allowed.
+fn allows(list: &[(String, bool)], names: &[&str]) -> bool {
+    names
+        .iter()
+        .find_map(|name| list.iter().find(|(item, _)| item == name))
+        .is_some_and(|(_, allowed)| *allowed)
+}
+
+const ENCODINGS: [Encoding; 2] = [Encoding::Json, Encoding::Protobuf];
+
+/// JSON wins whenever it is allowed, whatever the request was in.
+pub fn reply_encoding(headers: &HeaderMap) -> Result<Encoding, Problem> {
+    let accept = listed(headers, ACCEPT);
+    ENCODINGS
+        .into_iter()
+        .find(|encoding| {
+            accept.is_empty() || allows(&accept, &[encoding.content_type(), "application/*", "*/*"])
+        })
+        .ok_or_else(|| {
+            Problem(
+                StatusCode::NOT_ACCEPTABLE,
+                "Accept must allow application/json or application/x-protobuf".into(),
+            )
+        })
+}
+
+pub async fn read_call<M: WireMessage + 'static>(
+    method: &Method,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<M, Problem> {
+    const TYPES: &str = "Content-Type must be application/json or application/x-protobuf";
+    if method != Method::POST {
+        return Err(Problem(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("calls are sent with POST, not {method}"),
+        ));
+    }
+    let (content_type, _) = listed(headers, CONTENT_TYPE)
+        .into_iter()
+        .next()
+        .ok_or_else(|| Problem::bad_request(TYPES))?;
+    let unsupported =
+        |message: &str| Problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, message.to_owned());
+    let encoding = ENCODINGS
+        .into_iter()
+        .find(|encoding| encoding.content_type() == content_type)
+        .ok_or_else(|| unsupported(TYPES))?;
+    let gzipped = match &listed(headers, CONTENT_ENCODING)[..] {
+        [] => false,
+        [(name, _)] if name == "gzip" || name == "identity" => name == "gzip",
+        _ => return Err(unsupported("Content-Encoding must be gzip, or absent")),
+    };
+    let length = headers
+        .get(CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    if length.is_some_and(|length| length > LARGEST_BODY as u64) {
+        return Err(Problem::too_large());
+    }
+    let bytes = match tokio::time::timeout(SLOWEST_BODY, Limited::new(body, LARGEST_BODY).collect())
+        .await
+    {
+        Ok(Ok(collected)) => collected.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(Problem::too_large()),
+        Ok(Err(error)) => {
+            return Err(Problem::bad_request(format!(
+                "the body could not be read: {error}"
+            )));
+        }
+        Err(_) => {
+            return Err(Problem(
+                StatusCode::REQUEST_TIMEOUT,
+                "the body did not arrive within 30 s".into(),
+            ));
+        }
+    };
+    let small = !gzipped && bytes.len() < 16 * 1024;
+    let decode = move || {
+        encoding
+            .decode(&if gzipped { gunzip(&bytes)? } else { bytes })
+            .map_err(Problem::bad_request)
+    };
+    if small {
+        decode()
+    } else {
+        off_the_event_loop(decode).await?
+    }
+}
+
+async fn off_the_event_loop<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Problem> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+}
+
+fn gunzip(bytes: &[u8]) -> Result<Bytes, Problem> {
+    let mut plain = Vec::new();
+    MultiGzDecoder::new(bytes)
+        .take(LARGEST_BODY as u64 + 1)
+        .read_to_end(&mut plain)
+        .map_err(|error| {
+            Problem::bad_request(format!(
+                "Content-Encoding is gzip, but the body is not: {error}"
+            ))
+        })?;
+    if plain.len() > LARGEST_BODY {
+        Err(Problem::too_large())
+    } else {
+        Ok(plain.into())
+    }
+}
+
+pub async fn reply<M: WireMessage + 'static>(
+    headers: &HeaderMap,
+    encoding: Encoding,
+    message: M,
+) -> Result<Response, Problem> {
+    let may_gzip = allows(&listed(headers, ACCEPT_ENCODING), &["gzip", "*"]);
+    off_the_event_loop(move || {
+        let (content_type, body) = (
+            [(CONTENT_TYPE, encoding.content_type())],
+            encoding.encode(&message),
+        );
+        if may_gzip && body.len() >= SMALLEST_GZIPPED {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+            if let Ok(gzipped) = encoder.write_all(&body).and_then(|()| encoder.finish()) {
+                return (content_type, [(CONTENT_ENCODING, "gzip")], gzipped).into_response();
+            }
+        }
+        (content_type, body).into_response()
+    })
+    .await
+}

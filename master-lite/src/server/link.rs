@@ -1,0 +1,160 @@
+//! The master's end of the agent link.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gleaner_protocol::host::host_key;
+use gleaner_protocol::ids::AgentId;
+use gleaner_protocol::link::wire::link_server::Link;
+use gleaner_protocol::link::{LINK_VERSION, ToAgent, ToMaster, Welcome, wire};
+use gleaner_protocol::text::printable;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::hub::{Hub, Stopped};
+use crate::cluster::{Effect, LinkId};
+
+pub struct LinkService {
+    hub: Arc<Hub>,
+    welcome: Welcome,
+}
+
+impl LinkService {
+    pub fn new(hub: Arc<Hub>, agent_timeout: Duration) -> Self {
+        let welcome = Welcome {
+            link_version: LINK_VERSION,
+            heartbeat_interval: (agent_timeout / 15)
+                .clamp(Duration::from_secs(1), Duration::from_secs(15)),
+            host_key: host_key(),
+            master_uid: nix::unistd::Uid::effective().as_raw(),
+        };
+        Self { hub, welcome }
+    }
+}
+
+/// The next message that this release understands, or why there will be none.
+async fn receive(
+    messages: &mut Streaming<wire::ToMaster>,
+    patience: Duration,
+) -> Result<ToMaster, String> {
+    loop {
+        let message = timeout(patience, messages.message())
+            .await
+            .map_err(|_| format!("nothing was heard from it for {} s", patience.as_secs()))?
+            .map_err(|_| "the connection broke")?
+            .ok_or("it closed the link")?;
+        match ToMaster::try_from(message) {
+            Err(error) if error.is_unknown_message() => {}
+            message => return message.map_err(|error| error.to_string()),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Link for LinkService {
+    type AttachStream = Pin<Box<dyn Stream<Item = Result<wire::ToAgent, Status>> + Send>>;
+
+    async fn attach(
+        &self,
+        request: Request<Streaming<wire::ToMaster>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        let mut incoming = request.into_inner();
+        let patience = self.welcome.heartbeat_interval * 3;
+        let ToMaster::Hello(hello) = receive(&mut incoming, patience.max(Duration::from_secs(30)))
+            .await
+            .map_err(Status::invalid_argument)?
+        else {
+            return Err(Status::invalid_argument("the link must start with Hello"));
+        };
+        if hello.link_version > LINK_VERSION {
+            return Err(Status::failed_precondition(format!(
+                "the agent speaks link version {}, and the master only {LINK_VERSION}; upgrade the master first",
+                hello.link_version
+            )));
+        }
+
+        let (agent, host) = (
+            hello.agent_id.clone(),
+            printable(&hello.info.hostname).into_owned(),
+        );
+        let (link, outgoing) = self.hub.routes.open_link();
+        let attached = Attached {
+            hub: self.hub.clone(),
+            agent,
+            link,
+        };
+        let welcome = ToAgent::Welcome(self.welcome.clone());
+        self.hub
+            .change(|state, now| state.cluster.admit(now, link, *hello, welcome))?
+            .map_err(Status::permission_denied)?;
+        tracing::info!("agent {} joined from {host}", attached.agent);
+        tokio::spawn(async move {
+            let why = attached.listen(incoming, patience).await;
+            tracing::info!("agent {} on {host} left: {why}", attached.agent);
+        });
+        Ok(Response::new(Box::pin(
+            ReceiverStream::new(outgoing).map(|message| Ok(message.into())),
+        )))
+    }
+}
+
+/// An agent's link, which is closed when this is dropped.
+struct Attached {
+    hub: Arc<Hub>,
+    agent: AgentId,
+    link: LinkId,
+}
+
+impl Attached {
+    /// Returns why the link ended.
+    async fn listen(&self, mut incoming: Streaming<wire::ToMaster>, patience: Duration) -> String {
+        loop {
+            let message = match receive(&mut incoming, patience).await {
+                Ok(_) if !self.hub.routes.is_open(self.link) => {
+                    return "the link was replaced, or fell too far behind".into();
+                }
+                Ok(message) => message,
+                Err(why) => return why,
+            };
+            if let Err(stopped) = self.handle(message) {
+                return stopped.to_string();
+            }
+        }
+    }
+
+    fn handle(&self, message: ToMaster) -> Result<(), Stopped> {
+        let Self { hub, agent, link } = self;
+        match message {
+            ToMaster::Hello(_) => {}
+            ToMaster::Heartbeat => hub
+                .routes
+                .send(vec![Effect::ToAgent(*link, ToAgent::Heartbeat)]),
+            ToMaster::Output(ref output) => hub.routes.answer(*link, output.reader, message),
+            ToMaster::Usage(ref usage) => hub.routes.answer(*link, usage.query, message),
+            ToMaster::Pool(pool) => hub.change(|state, _| {
+                if state.cluster.is_current(agent, *link) {
+                    state.cluster.set_pool(agent, pool);
+                }
+            })?,
+            ToMaster::Update(update) => hub.change(|state, now| {
+                if state.cluster.is_current(agent, *link) {
+                    state.cluster.agent_update(now, agent, update);
+                }
+            })?,
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        self.hub.routes.send(vec![Effect::CloseLink(self.link)]);
+        // A master that is stopping has no need to know.
+        let _ = self
+            .hub
+            .change(|state, now| state.cluster.link_closed(now, &self.agent, self.link));
+    }
+}

@@ -1,0 +1,77 @@
+//! Everything that the master decides, with no I/O and no clock: the cluster, and the job queue
+//! as one of its frameworks.
+
+use std::time::{Duration, Instant};
+
+use crate::allocator::Drf;
+use crate::clock::Now;
+use crate::cluster::{Cluster, Effect, Settings};
+use crate::ids::IdSource;
+use crate::jobs::{self, Queue};
+use crate::store::{Record, StoreError, Write};
+
+pub struct State {
+    pub cluster: Cluster,
+    pub queue: Queue,
+}
+
+/// The outcome of some events. The effects may leave only once the writes are stored.
+#[derive(Debug, Default)]
+pub struct Step {
+    pub writes: Vec<Write>,
+    pub effects: Vec<Effect>,
+}
+
+impl State {
+    pub fn restore(
+        now: Now,
+        settings: Settings,
+        offer_timeout: Option<Duration>,
+        seed: u128,
+        records: &[Record],
+    ) -> Result<Self, StoreError> {
+        let mut ids = IdSource::new(seed);
+        let allocator = Box::new(Drf::new(ids.fork(), offer_timeout));
+        let mut cluster = Cluster::restore(now, settings, allocator, ids.fork(), records)?;
+        let queue = Queue::restore(now, &mut cluster, ids, records)?;
+        Ok(Self { cluster, queue })
+    }
+
+    /// Follows through on everything that has happened since the last step.
+    pub fn step(&mut self, now: Now) -> Result<Step, StoreError> {
+        let mut step = Step::default();
+        loop {
+            // The queue hears of ended tasks first, so it knows its needs before it sees offers.
+            while self.deliver(now, &mut step.effects) {}
+            self.queue.advance(now, &mut self.cluster);
+            self.cluster.advance(now);
+            if !self.deliver(now, &mut step.effects) {
+                break;
+            }
+        }
+        self.cluster.take_writes(&mut step.writes)?;
+        let changed = self.queue.take_writes(&mut step.writes)?;
+        step.effects
+            .extend(changed.into_iter().map(Effect::Changed));
+        Ok(step)
+    }
+
+    /// Hands the job queue its events, and says whether there were any.
+    fn deliver(&mut self, now: Now, others: &mut Vec<Effect>) -> bool {
+        let mut delivered = false;
+        for effect in self.cluster.take_effects() {
+            match effect {
+                Effect::ToFramework(jobs::STREAM, event) => {
+                    self.queue.handle(now, &mut self.cluster, event);
+                    delivered = true;
+                }
+                other => others.push(other),
+            }
+        }
+        delivered
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.cluster.next_deadline()
+    }
+}
