@@ -68,7 +68,8 @@ impl Isolator {
         let siblings = protections::tiers_are_siblings_of_services(&layout, &hierarchies);
         warnings.extend(protections::warnings(&layout, siblings));
         let root = KernelRoot::real();
-        let tiers = Tier::BOTH.map(|tier| GroupMeter::new(layout.tier(tier).branch.cgroup.clone()));
+        let tiers =
+            Tier::BOTH.map(|tier| GroupMeter::of_branch(layout.tier(tier).branch.cgroup.clone()));
         Ok(Self {
             capacity: scope.capacity,
             siblings,

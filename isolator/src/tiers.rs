@@ -97,7 +97,7 @@ pub(crate) struct MemoryCeiling {
 impl MemoryCeiling {
     pub fn new(layout: &Layout) -> Self {
         Self {
-            meter: GroupMeter::new(layout.tier(Tier::Revocable).branch.cgroup.clone()),
+            meter: GroupMeter::of_branch(layout.tier(Tier::Revocable).branch.cgroup.clone()),
         }
     }
 

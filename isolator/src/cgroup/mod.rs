@@ -241,7 +241,7 @@ fn subdirectories(dir: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// `top` and all beneath it, parents first. A task that runs as root can make cgroups too.
-fn subtree(top: &Path) -> Result<Vec<PathBuf>> {
+pub(crate) fn subtree(top: &Path) -> Result<Vec<PathBuf>> {
     let mut dirs = vec![top.to_owned()];
     let mut next = 0;
     while let Some(dir) = dirs.get(next) {

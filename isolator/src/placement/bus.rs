@@ -187,7 +187,6 @@ impl Systemd {
                 });
             }
             (Setting::Idle, Version::V2) => ("CPUWeight", IDLE_WEIGHT),
-            // systemd writes the quota down in whole percent, and reads that back at a reload.
             (Setting::Quota(millicpus), _) => (
                 "CPUQuotaPerSecUSec",
                 millicpus.map_or(INFINITY, |m| m * 1000),
@@ -199,9 +198,7 @@ impl Systemd {
             "SetUnitProperties",
             &(unit, until_reboot, vec![(name, Variant::from(value))]),
         );
-        set.map(drop).map_err(failed(&attempt))?;
-        // systemd applies settings after it has replied, and before it takes the next call.
-        self.is_active(unit).map(drop)
+        set.map(drop).map_err(failed(&attempt))
     }
 
     fn start_transient(&self, unit: &str, properties: Properties<'_>) -> zbus::Result<Message> {

@@ -211,7 +211,7 @@ impl Layout {
             self.tier(Tier::Revocable).branch.set_quota(None)?;
             parent.set_quota(millicpus)?;
         }
-        let used = GroupMeter::new(parent.cgroup.clone())
+        let used = GroupMeter::of_branch(parent.cgroup.clone())
             .read()
             .memory
             .map_or(0, |memory| memory.working_set_bytes);
@@ -270,7 +270,9 @@ impl Layout {
                 return Err(error);
             }
             holder.keep();
-            lock(&self.holders).push(holder);
+            let mut holders = lock(&self.holders);
+            holders.retain_mut(Holder::is_alive);
+            holders.push(holder);
         }
         let leaf = cgroup.child(HOLDER_LEAF);
         cgroup.create_with_ancestors()?;

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use super::lag::LagGuard;
 use super::{Cpu, Io, Memory, Reading, pressure, refaulted_bytes, sum};
 use crate::cgroup::{Cgroup, Controller, Version};
 use crate::kernel::{self, Held, keyed};
@@ -13,6 +14,7 @@ use crate::kernel::{self, Held, keyed};
 pub(crate) struct GroupMeter {
     cgroup: Cgroup,
     files: Option<Files>,
+    lag_guard: Option<LagGuard>,
 }
 
 #[derive(Debug)]
@@ -37,10 +39,30 @@ impl GroupMeter {
         Self {
             cgroup,
             files: None,
+            lag_guard: None,
+        }
+    }
+
+    /// For a cgroup whose memory is used by its children.
+    pub fn of_branch(cgroup: Cgroup) -> Self {
+        let lag_guard = cgroup
+            .dir(Controller::Memory)
+            .map(|dir| LagGuard::new(cgroup.version, dir));
+        Self {
+            lag_guard,
+            ..Self::new(cgroup)
         }
     }
 
     pub fn read(&mut self) -> Reading {
+        let mut reading = self.read_files();
+        if let Some(guard) = &mut self.lag_guard {
+            reading.memory = reading.memory.map(|reported| guard.correct(reported));
+        }
+        reading
+    }
+
+    fn read_files(&mut self) -> Reading {
         let version = self.cgroup.version;
         if let Some(reading) = self.files.as_ref().and_then(|files| files.read(version)) {
             return reading;

@@ -1,6 +1,7 @@
 //! What the kernel says is in use. `None` is unknown, and counters are cumulative.
 
 mod group;
+mod lag;
 mod machine;
 mod scope;
 

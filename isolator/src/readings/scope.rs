@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::lag::LagGuard;
 use super::machine::{each_cpu, meminfo_bytes};
 use super::{Capacity, GroupMeter, MachineMeter, Reading, Sample, group};
 use crate::cgroup::{Cgroup, Controller, Directory, Hierarchies, Version, quota_millicpus};
@@ -153,7 +154,7 @@ impl ScopeMeter {
             machine: MachineMeter::open(root),
             cpuset: scope.cpuset.clone(),
             cpu: scope.cpu.clone().map(GroupMeter::new),
-            memory: scope.memory.clone().map(GroupMeter::new),
+            memory: scope.memory.clone().map(GroupMeter::of_branch),
         }
     }
 
@@ -194,6 +195,7 @@ struct MemoryLimit {
     bytes: u64,
     stat_path: PathBuf,
     stat: Option<Held>,
+    lag_guard: LagGuard,
 }
 
 impl Headroom {
@@ -202,6 +204,7 @@ impl Headroom {
             bytes: *bytes,
             stat_path: dir.join("memory.stat"),
             stat: None,
+            lag_guard: LagGuard::new(scope.version, dir),
         });
         Self {
             version: scope.version,
@@ -214,7 +217,8 @@ impl Headroom {
         let mut least = meminfo_bytes(&self.meminfo.as_ref()?.read().ok()?, "MemAvailable")?;
         for limit in &mut self.limits {
             let held = limit.stat.take().or_else(|| Held::open(&limit.stat_path))?;
-            let used = group::memory(self.version, &held.read().ok()?)?.working_set_bytes;
+            let reported = group::memory(self.version, &held.read().ok()?)?;
+            let used = limit.lag_guard.correct(reported).working_set_bytes;
             limit.stat = Some(held);
             // `memory.high` can be overrun a little, but twice the limit is a false reading.
             if used / 2 > limit.bytes {

@@ -5,16 +5,12 @@ use std::fs;
 
 use nix::errno::Errno;
 use nix::sys::prctl;
-use nix::unistd::{Pid, getpgid, getppid, setpgid, setsid};
+use nix::unistd::setsid;
 
 /// Call it first: it closes every descriptor but the standard three.
 pub(super) fn detach(name: &CStr) {
     close_inherited();
-    // A group's leader cannot start a session, so step back into the parent's group for an
-    // instant. Failing that, having a group of its own is nearly as good.
-    let _ = getpgid(Some(getppid()))
-        .and_then(|group| setpgid(Pid::from_raw(0), group))
-        .and_then(|()| setsid());
+    let _ = setsid();
     let _ = prctl::set_name(name);
 }
 

@@ -37,6 +37,11 @@ impl Holder {
         }
     }
 
+    /// Reaps it if it has exited.
+    pub fn is_alive(&mut self) -> bool {
+        matches!(self.0.try_wait(), Ok(None))
+    }
+
     pub fn end(mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();

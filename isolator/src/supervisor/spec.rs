@@ -86,12 +86,10 @@ impl Spec {
 
 pub(super) fn own_binary() -> process::Command {
     let mut command = process::Command::new(OWN_BINARY);
-    // In a group of its own from birth, so that a Ctrl-C meant for the agent never reaches it.
     command
         .arg0("gleaner")
         .arg(SUBCOMMAND)
         .env_clear()
-        .process_group(0)
         .stdout(Stdio::null())
         .stderr(Stdio::null());
     // The loader may need it to find this binary's libraries.

@@ -39,6 +39,7 @@ fn main() -> ExitCode {
         a_frozen_forking_container_dies,
         a_kill_reaches_a_task_that_its_follower_holds_up,
         a_dead_tasks_tmpfs_stays_in_the_scope,
+        headroom_keeps_up_with_growth_and_death,
         the_tiers_limit_stays_above_its_usage,
         the_tiers_quota_may_pass_a_containers,
         a_cgroup_that_is_made_again_has_a_new_identity,
@@ -237,13 +238,31 @@ fn a_dead_tasks_tmpfs_stays_in_the_scope(bench: &Bench) {
             && mebibytes.contains(&(255 - free.min(255))))
         .then_some(memory)
     };
-    let memory = wait_for("the tmpfs in the working set", || scope_holds(60..80));
-    assert!(
-        memory.active_cache_bytes + memory.inactive_cache_bytes >= 40 * MIB,
-        "{memory:?}"
-    );
+    wait_for("the tmpfs in the working set, and the cache apart", || {
+        scope_holds(60..80)
+            .filter(|memory| memory.active_cache_bytes + memory.inactive_cache_bytes >= 40 * MIB)
+    });
     drop(file);
     wait_for("its release", || scope_holds(0..16));
+}
+
+/// Polling during the growth is what makes a parent's `memory.stat` fall behind.
+fn headroom_keeps_up_with_growth_and_death(bench: &Bench) {
+    let headroom = || bench.isolator.memory_headroom().unwrap() / MIB;
+    for round in 0..5 {
+        let container = bench.start(&bench.shell(&round.to_string(), &hog(150)));
+        while !bench.path("held").exists() {
+            assert!(headroom() <= 256 && !container.state().unwrap().is_final());
+            std::thread::sleep(std::time::Duration::from_micros(500));
+        }
+        // An isolator that has read nothing yet cannot be pausing between two surveys.
+        let fresh = Isolator::open(&bench.options).unwrap();
+        let left = fresh.memory_headroom().unwrap() / MIB;
+        assert!(left <= 110, "{left} MiB are said to be left");
+        container.destroy().unwrap();
+        assert!(headroom() >= 230);
+        fs::remove_file(bench.path("held")).unwrap();
+    }
 }
 
 fn the_tiers_limit_stays_above_its_usage(bench: &Bench) {
