@@ -250,13 +250,13 @@ fn a_dead_tasks_tmpfs_stays_in_the_scope(bench: &Bench) {
 fn headroom_keeps_up_with_growth_and_death(bench: &Bench) {
     let headroom = || bench.isolator.memory_headroom().unwrap() / MIB;
     for round in 0..5 {
+        // An isolator that has read nothing yet cannot be pausing between two surveys.
+        let fresh = Isolator::open(&bench.options).unwrap();
         let container = bench.start(&bench.shell(&round.to_string(), &hog(150)));
         while !bench.path("held").exists() {
             assert!(headroom() <= 256 && !container.state().unwrap().is_final());
             std::thread::sleep(std::time::Duration::from_micros(500));
         }
-        // An isolator that has read nothing yet cannot be pausing between two surveys.
-        let fresh = Isolator::open(&bench.options).unwrap();
         let left = fresh.memory_headroom().unwrap() / MIB;
         assert!(left <= 110, "{left} MiB are said to be left");
         container.destroy().unwrap();
