@@ -178,10 +178,15 @@ impl Cgroup {
 
     /// Moves the caller here. On v1 it must have a single thread.
     pub fn join(&self) -> Result<()> {
-        // Moving one thread spares the wait for a kernel-wide lock.
-        let members = self.by_version("tasks", "cgroup.procs");
+        // Moving one thread spares the wait for a kernel-wide lock. v2 has no such file, and a
+        // hybrid host has v2 among its hierarchies.
         self.paths()
-            .try_for_each(|dir| kernel::write(&dir.join(members), 0))
+            .try_for_each(|dir| match kernel::write(&dir.join("tasks"), 0) {
+                Err(error) if error.is(Errno::ENOENT) => {
+                    kernel::write(&dir.join("cgroup.procs"), 0)
+                }
+                joined => joined,
+            })
     }
 
     /// Moves a whole process here; 0 is the caller.

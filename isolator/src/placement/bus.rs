@@ -1,5 +1,6 @@
 //! The few calls to systemd that the placements need. All of them block.
 
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -57,35 +58,34 @@ impl Manager {
     }
 
     fn connect(self) -> Result<Connection> {
-        let (bus, private, advice) = match self {
+        let (socket, advice) = match self {
             Self::System => (
                 PathBuf::from("/run/dbus/system_bus_socket"),
-                PathBuf::from("/run/systemd/private"),
-                "if this host does not run systemd, use --placement direct",
+                "install and start dbus, or use --placement direct",
             ),
             Self::User => {
                 let dir = std::env::var_os("XDG_RUNTIME_DIR").map_or_else(
                     || format!("/run/user/{}", effective_uid()).into(),
                     PathBuf::from,
                 );
-                let advice = "log in as this user, or run `loginctl enable-linger` for it, or run gleaner as root";
-                (dir.join("bus"), dir.join("systemd/private"), advice)
+                let advice = "log in as this user, or run `loginctl enable-linger` for it \
+                              (Debian also needs dbus-user-session), or run gleaner as root";
+                (dir.join("bus"), advice)
             }
         };
-        let build = |path: &PathBuf, peer: bool| -> zbus::Result<Connection> {
-            let builder = Builder::unix_stream(std::os::unix::net::UnixStream::connect(path)?)
-                .method_timeout(PATIENCE);
-            zbus::block_on(if peer { builder.p2p() } else { builder }.build())
+        let build = || {
+            zbus::block_on(
+                Builder::unix_stream(UnixStream::connect(&socket)?)
+                    .method_timeout(PATIENCE)
+                    .build(),
+            )
         };
-        // A small host has no D-Bus daemon. `systemctl` then uses the same socket.
-        build(&bus, false)
-            .or_else(|_| build(&private, true))
-            .map_err(|cause| {
-                Error::Unworkable(format!(
-                    "cannot reach systemd at {} ({cause}); {advice}",
-                    private.display()
-                ))
-            })
+        build().map_err(|cause: zbus::Error| {
+            Error::Unworkable(format!(
+                "cannot reach systemd at {} ({cause}); {advice}",
+                socket.display()
+            ))
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use super::bus::{Manager, Scope};
 use super::{Branch, HOLDER_LEAF, Layout, Plan, Tier, TierGroups};
-use crate::cgroup::{Cgroup, Hierarchies};
+use crate::cgroup::{Cgroup, Controller, Hierarchies};
 use crate::error::{Error, Result};
 use crate::users::effective_uid;
 
@@ -48,7 +48,12 @@ fn supervisors_scope(plan: &Plan) -> Scope {
 
 fn supervisors_unit_cgroup(plan: &Plan) -> Cgroup {
     let scope = supervisors_scope(plan);
-    plan.base.child(&scope.slice).child(&scope.name)
+    let mut cgroup = plan.base.child(&scope.slice).child(&scope.name);
+    // v1's freezer has no system.slice, and nobody would remove one.
+    cgroup
+        .directories
+        .retain(|directory| directory.controllers != [Controller::Freezer]);
+    cgroup
 }
 
 pub(super) fn layout(plan: Plan) -> Layout {
