@@ -34,6 +34,8 @@
 mod harness;
 mod auth;
 mod batches;
+mod demo;
+mod flags;
 mod hosts;
 mod jobs;
 mod workloads;
@@ -51,6 +53,8 @@ fn main() -> ExitCode {
     all.extend(harness::self_tests::tests());
     all.extend(auth::tests());
     all.extend(batches::tests());
+    all.extend(demo::tests());
+    all.extend(flags::tests());
     all.extend(hosts::tests());
     all.extend(jobs::tests());
     harness::run(all)

@@ -1,0 +1,212 @@
+//! The commands that talk to a master.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{NonEmptyStringValueParser, OsStringValueParser, TypedValueParser};
+use clap::{Args, Subcommand};
+use gleaner_protocol::dial::MasterAddress;
+
+use super::values;
+
+const TASK: &str = "An id, a unique prefix of one, or a name; ID.N is one item of a batch";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  gleaner run --revocable -- make test
+  gleaner run --cpus 2 --mem 4G --name db --detach -- ./server
+  gleaner run --revocable -- sh -c 'sort big.txt > sorted.txt'
+  find . -name '*.wav' -print0 | gleaner run --revocable -0 --each - -- flac {} -o {.}.flac
+
+With --each, these stand for the item inside any argument. With none, it is appended.
+  {}    logs/app.txt      {.}   logs/app
+  {/}   app.txt           {/.}  app
+
+The exit code is the command's own; 124 after --timeout, 125 if gleaner failed, 126 or 127 if
+the program cannot be run, and 130 after Ctrl-C. A batch exits with 1 if an item failed.";
+
+#[derive(Debug, Subcommand)]
+pub enum ClientCommand {
+    /// Run a command, or one for each line of a list
+    ///
+    /// It runs as you, in this directory and with this environment. Its output and exit code
+    /// come back here, and Ctrl-C ends it. Its standard input is empty.
+    #[command(after_help = RUN_EXAMPLES, override_usage = "gleaner run [OPTIONS] -- COMMAND...")]
+    Run(Box<RunArgs>),
+
+    /// List jobs, or show one job or the items of one batch
+    #[command(after_help = "\
+Examples:
+  gleaner ps --all
+  gleaner ps nightly --json")]
+    Ps {
+        #[arg(help = TASK, value_parser = NonEmptyStringValueParser::new())]
+        task: Option<String>,
+        /// Include those that have ended
+        #[arg(short, long)]
+        all: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        access: Access,
+    },
+
+    /// Show each host's capacity, use and pool
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        access: Access,
+    },
+
+    /// Print a job's output
+    ///
+    /// For a job, that of its latest attempt. For a batch, that of each item that has ended.
+    #[command(after_help = "\
+Examples:
+  gleaner logs -f nightly
+  gleaner logs nightly.17     The 17th item of a batch")]
+    Logs {
+        #[arg(help = TASK, value_parser = NonEmptyStringValueParser::new())]
+        task: String,
+        /// Go on until it ends; Ctrl-C leaves it running
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        access: Access,
+    },
+
+    /// Wait for jobs to end, and exit as the first that failed did
+    #[command(after_help = "\
+Example:
+  id=$(gleaner run --detach -- ./crunch) && gleaner wait \"$id\"")]
+    Wait {
+        #[command(flatten)]
+        targets: Targets,
+        #[command(flatten)]
+        access: Access,
+    },
+
+    /// End jobs: SIGTERM, then SIGKILL after their grace period
+    ///
+    /// Returns once the master has the request. `gleaner wait` waits for the end.
+    Kill {
+        #[command(flatten)]
+        targets: Targets,
+        /// Time between SIGTERM and SIGKILL; 0 kills at once [default: the job's own]
+        #[arg(long, value_name = "DURATION", value_parser = values::duration, allow_negative_numbers = true)]
+        grace: Option<Duration>,
+        #[command(flatten)]
+        access: Access,
+    },
+
+    /// Run an ended job again, or the ended items of a batch
+    #[command(after_help = "\
+Example:
+  gleaner retry --failed nightly")]
+    Retry {
+        #[arg(help = TASK, value_parser = NonEmptyStringValueParser::new())]
+        task: String,
+        /// Only what failed or was killed
+        #[arg(long)]
+        failed: bool,
+        /// Print the id and return at once
+        #[arg(short, long)]
+        detach: bool,
+        #[command(flatten)]
+        access: Access,
+    },
+
+    /// Forget ended jobs, with their results and output
+    Rm {
+        #[command(flatten)]
+        targets: Targets,
+        #[command(flatten)]
+        access: Access,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Targets {
+    #[arg(value_name = "TASK", help = TASK, required = true, value_parser = NonEmptyStringValueParser::new())]
+    pub tasks: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Finding the master")]
+pub struct Access {
+    /// HOST:PORT or a socket's path [default: GLEANER_MASTER, else the master on this host]
+    #[arg(long, value_name = "URL")]
+    pub master: Option<MasterAddress>,
+    /// A file with a principal and its secret, for TCP [default: GLEANER_CREDENTIAL]
+    #[arg(long, value_name = "FILE")]
+    pub credential: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct RunArgs {
+    /// The program and its arguments; no shell reads them
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+
+    /// Run on idle capacity, which may be taken back; the job is then queued again
+    #[arg(short, long)]
+    pub revocable: bool,
+    /// CPUs to set aside; it may use idle ones beyond that [default: 0.1]
+    #[arg(long, value_name = "N", value_parser = values::cpus, allow_negative_numbers = true)]
+    pub cpus: Option<u64>,
+    /// Memory to set aside, and its limit, as in 512M or 2G [default: chosen to fit the host]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory, allow_hyphen_values = true)]
+    pub mem: Option<u64>,
+    /// What to call it in other commands [default: the program's name]
+    #[arg(long, value_parser = values::name)]
+    pub name: Option<String>,
+    /// Print the id and return at once
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Set a variable; may be repeated
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(values::variable))]
+    pub env: Vec<(OsString, OsString)>,
+    /// Run there [default: this directory]
+    #[arg(long, value_name = "DIR")]
+    pub workdir: Option<PathBuf>,
+
+    /// Run once for each line of FILE; - is standard input
+    #[arg(long, value_name = "FILE", help_heading = "Batches")]
+    pub each: Option<PathBuf>,
+    /// Items end with a NUL byte, as from `find -print0`
+    #[arg(short = '0', long, requires = "each", help_heading = "Batches")]
+    pub null: bool,
+    /// Run at most N items at a time [default: what fits; without --cpus, one for each CPU]
+    #[arg(short, long, value_name = "N", requires = "each", value_parser = values::positive_count, allow_negative_numbers = true, help_heading = "Batches")]
+    pub jobs: Option<u32>,
+
+    /// End an attempt that runs for longer, as in 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration, allow_hyphen_values = true, help_heading = "Ending")]
+    pub timeout: Option<Duration>,
+    /// Time between SIGTERM and SIGKILL [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, allow_hyphen_values = true, help_heading = "Ending")]
+    pub grace: Option<Duration>,
+    /// Run again up to N times after a failure; being revoked costs none
+    #[arg(long, value_name = "N", default_value = "0", value_parser = values::count, allow_negative_numbers = true, help_heading = "Ending")]
+    pub retries: u32,
+    /// Fail when revoked, for a command that is not safe to run twice
+    #[arg(long, help_heading = "Ending")]
+    pub no_requeue: bool,
+
+    /// Run on one of these hosts; no files are copied [default: this host]
+    #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = values::name, help_heading = "Where and as whom")]
+    pub on: Vec<String>,
+    /// Run on any host that has the user, the directory and the program
+    #[arg(long, conflicts_with = "on", help_heading = "Where and as whom")]
+    pub anywhere: bool,
+    /// Run as another user, if you may
+    #[arg(long, value_name = "NAME", value_parser = values::name, help_heading = "Where and as whom")]
+    pub user: Option<String>,
+
+    #[command(flatten)]
+    pub access: Access,
+}

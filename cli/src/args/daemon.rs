@@ -1,0 +1,230 @@
+//! The daemons' flags. A field's name is also its variable and its key in the configuration file.
+//!
+//! A setting that is unset here keeps the default of the crate that uses it.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, Args, ValueEnum};
+use gleaner_protocol::attributes::{Attribute, parse_attributes};
+use gleaner_protocol::dial::MasterAddress;
+use gleaner_protocol::resources::Resources;
+use gleaner_protocol::size::{PartialSize, parse_partial};
+use tracing::level_filters::LevelFilter;
+
+use super::values;
+
+/// An alias, so that clap reads the whole list from one value.
+type Attributes = Vec<Attribute>;
+
+#[derive(Debug, Args)]
+pub struct UpArgs {
+    #[command(flatten)]
+    pub common: Common,
+    /// The master's address [default: 127.0.0.1:5050]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    pub listen: Option<SocketAddr>,
+    /// The agent's address [default: 127.0.0.1:5051]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    pub agent_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    pub agent: AgentSettings,
+    #[command(flatten)]
+    pub master: MasterSettings,
+}
+
+#[derive(Debug, Args)]
+pub struct MasterArgs {
+    #[command(flatten)]
+    pub common: Common,
+    /// Where clients, frameworks and agents connect [default: 127.0.0.1:5050]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    pub listen: Option<SocketAddr>,
+    #[command(flatten)]
+    pub settings: MasterSettings,
+}
+
+#[derive(Debug, Args)]
+pub struct AgentArgs {
+    #[command(flatten)]
+    pub common: Common,
+    /// Where /health and /version are served [default: 127.0.0.1:5051]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
+    pub listen: Option<SocketAddr>,
+    /// HOST:PORT or a socket's path; several are tried in turn [default: the master on this host]
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', value_parser = |text: &str| text.trim().parse::<MasterAddress>())]
+    pub master: Vec<MasterAddress>,
+    /// A copy of the master's agent.credential, for TCP
+    #[arg(long, value_name = "FILE")]
+    pub credential: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: AgentSettings,
+}
+
+#[derive(Debug, Args)]
+pub struct Common {
+    /// Read settings from this TOML file
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where state is kept [default: under /var/lib/gleaner for root, else ~/.local/state/gleaner]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// Ask for no credentials: every TCP client is an operator; loopback only
+    #[arg(long, switch())]
+    pub no_auth: bool,
+    /// Allow --no-auth on an address that other hosts can reach
+    #[arg(long, switch())]
+    pub insecure: bool,
+    /// How much to log
+    #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    pub log_level: LogLevel,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Master")]
+pub struct MasterSettings {
+    /// The socket for local clients [default: where they look, /run/gleaner/master.sock for root]
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    /// More principals and secrets, beside the two that the first start writes
+    #[arg(long, value_name = "FILE")]
+    pub credentials: Option<PathBuf>,
+    /// System accounts that may submit jobs
+    #[arg(long, value_name = "USER,...", value_delimiter = ',', value_parser = values::name)]
+    pub system_users: Vec<String>,
+    /// Frameworks that get regular and revocable resources in one offer
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = values::name)]
+    pub combined_offers: Vec<String>,
+    /// Time between heartbeats to a framework [default: 15s]
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration)]
+    pub heartbeat_interval: Option<Duration>,
+    /// Rescind an offer that is unanswered for this long [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration)]
+    pub offer_timeout: Option<Duration>,
+    /// An agent that is silent for this long is unreachable [default: 75s]
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration)]
+    pub agent_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Agent")]
+pub struct AgentSettings {
+    /// Keep all tasks within this, as in 'cpus:2;mem:1G' [default: the machine]
+    #[arg(long, value_name = "PAIRS", value_parser = parse_partial)]
+    pub capacity: Option<PartialSize>,
+    /// The regular resources, as in 'cpus:2;mem:1024' [default: capacity less the host's reserve]
+    #[arg(long, value_name = "PAIRS")]
+    pub resources: Option<Resources>,
+    /// Offer no regular CPU or memory, so that only revocable tasks run
+    #[arg(long, switch())]
+    pub lend_only: bool,
+    /// Let tasks from other hosts and from frameworks run as root
+    #[arg(long, switch())]
+    pub allow_root: bool,
+    /// Labels for frameworks, as in 'rack:a;zone:1'
+    #[arg(long, value_name = "PAIRS", value_parser = parse_attributes)]
+    pub attributes: Option<Attributes>,
+    /// This host's name in `status` and `run --on` [default: the kernel's]
+    #[arg(long, value_name = "NAME", value_parser = values::name)]
+    pub hostname: Option<String>,
+    /// Where the cgroups go [default: auto]
+    #[arg(long, ignore_case = true)]
+    pub placement: Option<Placement>,
+    /// How much of each of a task's two output streams is kept [default: 64M]
+    #[arg(long, value_name = "SIZE", value_parser = values::positive_bytes)]
+    pub output_limit: Option<u64>,
+    /// The most processes and threads in one task [default: 4096]
+    #[arg(long, value_name = "N", value_parser = values::positive_count)]
+    pub max_pids: Option<u32>,
+
+    /// How the pool is worked out [default: fraction, or fixed with --fixed-pool]
+    #[arg(long, ignore_case = true, help_heading = "Lending")]
+    pub estimator: Option<Estimator>,
+    /// For fixed: the pool, as in 'cpus:1;mem:256'
+    #[arg(long, value_name = "PAIRS", value_parser = parse_partial, help_heading = "Lending")]
+    pub fixed_pool: Option<PartialSize>,
+    /// For fraction: the share of idle capacity to lend [default: 0.8]
+    #[arg(long, value_name = "SHARE", value_parser = values::fraction, help_heading = "Lending")]
+    pub factor: Option<f64>,
+    /// For fraction: how long a peak of the protected load counts [default: 15s]
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration, help_heading = "Lending")]
+    pub window: Option<Duration>,
+    /// With false, lend only what guaranteed tasks hold and do not use [default: true]
+    #[arg(long, value_name = "BOOL", value_parser = values::switch, num_args = 0..=1, default_missing_value = "true", help_heading = "Lending")]
+    pub lend_unallocated: Option<bool>,
+    /// Time between readings [default: 1s]
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration, help_heading = "Lending")]
+    pub sample_interval: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Estimator {
+    Fraction,
+    Fixed,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Placement {
+    Auto,
+    Systemd,
+    Direct,
+    User,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+impl From<Estimator> for gleaner_agent::EstimatorKind {
+    fn from(estimator: Estimator) -> Self {
+        match estimator {
+            Estimator::Fraction => Self::Fraction,
+            Estimator::Fixed => Self::Fixed,
+        }
+    }
+}
+
+impl From<Placement> for gleaner_agent::Placement {
+    fn from(placement: Placement) -> Self {
+        match placement {
+            Placement::Auto => Self::Auto,
+            Placement::Systemd => Self::Systemd,
+            Placement::Direct => Self::Direct,
+            Placement::User => Self::User,
+        }
+    }
+}
+
+impl From<LogLevel> for LevelFilter {
+    fn from(level: LogLevel) -> Self {
+        match level {
+            LogLevel::Error => Self::ERROR,
+            LogLevel::Warn => Self::WARN,
+            LogLevel::Info => Self::INFO,
+            LogLevel::Debug => Self::DEBUG,
+        }
+    }
+}
+
+/// A flag that is off until given, and that `--flag=false` turns off again when a file has it on.
+trait Switch {
+    fn switch(self) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self) -> Self {
+        self.action(ArgAction::Set)
+            .value_parser(values::switch)
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .default_value("false")
+            .hide_default_value(true)
+    }
+}

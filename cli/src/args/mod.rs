@@ -1,0 +1,89 @@
+//! The command line's grammar and help.
+
+mod client;
+mod daemon;
+mod values;
+
+use clap::{Parser, Subcommand};
+
+pub use client::{Access, ClientCommand, RunArgs};
+pub use daemon::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
+
+use crate::demo::Workload;
+
+const EXAMPLES: &str = "\
+Examples:
+  gleaner demo                           See what it does, in a minute
+  gleaner up                             Lend this host's idle capacity
+  gleaner run --revocable -- ./crunch    Run a command on it
+  ls *.log | gleaner run --revocable --each - -- gzip -k {}
+
+`gleaner COMMAND --help` says more.";
+
+const SETTINGS: &str = "\
+A flag such as --state-dir is also the variable GLEANER_STATE_DIR and the key state_dir
+in the --config file. A flag beats the environment, which beats the file.";
+
+/// Lends a Linux host's idle capacity to batch work, and takes it back
+#[derive(Debug, Parser)]
+#[command(name = "gleaner", version, after_help = EXAMPLES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Watch memory being lent and taken back on this host, for about a minute
+    ///
+    /// Needs nothing set up, keeps within a small capacity of its own and leaves nothing behind.
+    #[command(disable_help_subcommand = true, override_usage = "gleaner demo")]
+    Demo {
+        #[command(subcommand)]
+        workload: Option<Workload>,
+    },
+
+    #[command(flatten)]
+    Client(ClientCommand),
+
+    /// Run a master and an agent for this host, in one process
+    ///
+    /// Ctrl-C or SIGTERM ends the tasks and removes the cgroups.
+    #[command(after_help = format!("\
+Examples:
+  gleaner up
+  gleaner up --lend-only --capacity 'cpus:4;mem:8G'
+
+{SETTINGS}"))]
+    Up(Box<UpArgs>),
+
+    /// Run the master, which queues jobs and offers the agents' resources
+    ///
+    /// Tasks go on running while it is stopped.
+    #[command(after_help = format!("\
+Example:
+  gleaner master --listen 0.0.0.0:5050
+
+{SETTINGS}"))]
+    Master(Box<MasterArgs>),
+
+    /// Run an agent, which measures this host and runs tasks on it
+    ///
+    /// Tasks go on running while it is stopped, and its next start takes them up again.
+    #[command(after_help = format!("\
+Example:
+  gleaner agent --master build1:5050 --credential agent.credential --lend-only
+
+{SETTINGS}"))]
+    Agent(Box<AgentArgs>),
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,61 @@
+//! The commands that talk to a master.
+
+mod attach;
+mod batch;
+mod commands;
+mod item_list;
+mod job;
+mod json;
+mod notices;
+mod output;
+mod progress;
+mod ps;
+mod run;
+mod session;
+mod status;
+mod table;
+mod words;
+
+use anyhow::Result;
+
+pub use session::Session;
+pub use words::attempts;
+
+use crate::args::ClientCommand;
+
+pub async fn execute(command: ClientCommand) -> Result<u8> {
+    match command {
+        ClientCommand::Run(args) => run::run(*args).await,
+        ClientCommand::Ps {
+            task,
+            all,
+            json,
+            access,
+        } => ps::ps(&Session::open(access).await?, task, all, json).await,
+        ClientCommand::Status { json, access } => {
+            status::status(&Session::open(access).await?, json).await
+        }
+        ClientCommand::Logs {
+            task,
+            follow,
+            access,
+        } => commands::logs(&Session::open(access).await?, &task, follow).await,
+        ClientCommand::Wait { targets, access } => {
+            commands::wait(&Session::open(access).await?, &targets.tasks).await
+        }
+        ClientCommand::Kill {
+            targets,
+            grace,
+            access,
+        } => commands::kill(&Session::open(access).await?, &targets.tasks, grace).await,
+        ClientCommand::Retry {
+            task,
+            failed,
+            detach,
+            access,
+        } => commands::retry(&Session::open(access).await?, &task, failed, detach).await,
+        ClientCommand::Rm { targets, access } => {
+            commands::remove(&Session::open(access).await?, &targets.tasks).await
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! How states, counts, times and commands are put to people.
+
+use std::time::Duration;
+
+use gleaner_protocol::client::{Attempt, Counts, Item, Job, State};
+use gleaner_protocol::size::{format_bytes, format_cpus};
+use gleaner_protocol::time::Timestamp;
+
+pub fn has_ended(state: State) -> bool {
+    !matches!(state, State::Waiting | State::Running)
+}
+
+pub fn state_name(state: State) -> &'static str {
+    match state {
+        State::Waiting => "waiting",
+        State::Running => "running",
+        State::Succeeded => "succeeded",
+        State::Failed => "failed",
+        State::Killed => "killed",
+    }
+}
+
+pub fn attempts(job: &Job) -> &[Attempt] {
+    job.item.as_ref().map_or(&[], |item| &item.attempts)
+}
+
+pub fn ended_count(counts: Counts) -> u64 {
+    [counts.succeeded, counts.failed, counts.killed]
+        .into_iter()
+        .map(u64::from)
+        .sum()
+}
+
+pub fn total_count(counts: Counts) -> u64 {
+    ended_count(counts) + u64::from(counts.waiting) + u64::from(counts.running)
+}
+
+/// As in "3 succeeded, 1 failed". Leaves out the states that no item is in.
+pub fn tally(counts: Counts) -> String {
+    let all = [
+        (counts.running, State::Running),
+        (counts.waiting, State::Waiting),
+        (counts.succeeded, State::Succeeded),
+        (counts.failed, State::Failed),
+        (counts.killed, State::Killed),
+    ];
+    let present = all.into_iter().filter(|(count, _)| *count > 0);
+    let parts = present.map(|(count, state)| format!("{count} {}", state_name(state)));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+/// Why an item did not succeed.
+pub fn ending(item: &Item) -> String {
+    match item.exit_code {
+        _ if !item.message.is_empty() => item.message.clone(),
+        Some(code) if code != 0 => format!("exited with code {code}"),
+        _ => String::new(),
+    }
+}
+
+pub fn plural(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
+/// A reading, whose third decimal would be noise.
+pub fn rounded_cpus(millicpus: u64) -> String {
+    format_cpus(millicpus.saturating_add(5) / 10 * 10)
+}
+
+pub fn memory_or_dash(bytes: Option<u64>) -> String {
+    bytes.map_or("-".into(), format_bytes)
+}
+
+pub fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+/// From one time to another, or to now.
+pub fn span(from_ms: u64, to_ms: Option<u64>) -> String {
+    let to = to_ms.map_or_else(Timestamp::now, Timestamp::from_millis);
+    brief(to.since(Timestamp::from_millis(from_ms)))
+}
+
+/// In its two largest units.
+pub fn brief(duration: Duration) -> String {
+    match duration.as_secs() {
+        0..10 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds @ 10..60 => format!("{seconds}s"),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds @ 3600..86400 => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
+        seconds => format!("{}d{:02}h", seconds / 86400, seconds % 86400 / 3600),
+    }
+}
+
+/// Quoted enough to show where each argument ends.
+pub fn command_line(argv: &[Vec<u8>]) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./:=,+@%{}".contains(c);
+    let quoted = argv
+        .iter()
+        .map(|argument| match String::from_utf8_lossy(argument) {
+            text if !text.is_empty() && text.chars().all(is_plain) => text.into_owned(),
+            text => format!("'{}'", text.replace('\'', r"'\''")),
+        });
+    quoted.collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_shows_where_its_arguments_end() {
+        let argv = ["sh", "-c", "echo 'a b'", "", "{/.}.gz"].map(|text| text.as_bytes().to_vec());
+        assert_eq!(command_line(&argv), r"sh -c 'echo '\''a b'\''' '' {/.}.gz");
+    }
+
+    #[test]
+    fn a_duration_keeps_two_units() {
+        let shown = [3, 59, 61, 3661, 90_000].map(|seconds| brief(Duration::from_secs(seconds)));
+        assert_eq!(shown, ["3.0s", "59s", "1m01s", "1h01m", "1d01h"]);
+    }
+}

@@ -1,0 +1,248 @@
+//! `up`, `master` and `agent`: from flags to a running daemon, and a clean stop.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use gleaner_agent::{Agent, EstimatorKind, Stop};
+use gleaner_master::Master;
+use gleaner_protocol::dial::{self, Credential, MasterAddress};
+use tracing::info;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::prelude::*;
+
+use crate::args::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
+use crate::signals::Signals;
+use crate::{UsageError, exit};
+
+pub async fn master(args: MasterArgs) -> Result<u8> {
+    let state_dir = state_dir(&args.common, "master")?;
+    let config = master_config(state_dir, args.listen, &args.common, args.settings)?;
+    let mut signals = begin(&args.common)?;
+    let mut master = gleaner_master::start(config).await?;
+    let outcome = tokio::select! {
+        _ = signals.next() => Ok(exit::SUCCESS),
+        failure = master.failed() => Err(anyhow!(failure).context("the master failed")),
+    };
+    info!("stopping; tasks go on running");
+    master.stop().await;
+    outcome
+}
+
+pub async fn agent(args: AgentArgs) -> Result<u8> {
+    let state_dir = state_dir(&args.common, "agent")?;
+    let mut config = agent_config(state_dir, args.listen, &args.common, args.settings)?;
+    let credential = args.credential.as_deref().map(Credential::read).transpose();
+    config.credential = credential.map_err(|error| UsageError(error.into()))?;
+    config.masters = args.master;
+    if config.masters.is_empty() {
+        let expected = || MasterAddress::Unix(dial::default_socket());
+        config
+            .masters
+            .push(dial::find_local_master().unwrap_or_else(expected));
+    }
+    let mut signals = begin(&args.common)?;
+    let mut agent = gleaner_agent::start(config).await?;
+    let outcome = tokio::select! {
+        _ = signals.next() => Ok(exit::SUCCESS),
+        failure = agent.failed() => Err(anyhow!(failure).context("the agent failed")),
+    };
+    info!("stopping; tasks go on running");
+    agent.stop(Stop::LeaveTasks).await;
+    outcome
+}
+
+pub async fn up(args: UpArgs) -> Result<u8> {
+    let common = &args.common;
+    let state_dir = state_dir(common, "")?;
+    let master = master_config(state_dir.join("master"), args.listen, common, args.master)?;
+    let agent = agent_config(
+        state_dir.join("agent"),
+        args.agent_listen,
+        common,
+        args.agent,
+    )?;
+    let mut signals = begin(common)?;
+    let mut both = Both::start(master, agent).await?;
+    let serve = async {
+        both.registered().await?;
+        info!(
+            "gleaner is up; try: gleaner run{} --revocable -- date",
+            both.master_flag()
+        );
+        Err(both.failed().await)
+    };
+    let outcome = tokio::select! {
+        _ = signals.next() => Ok(exit::SUCCESS),
+        outcome = serve => outcome,
+    };
+    info!("stopping; ending every task");
+    both.stop().await;
+    outcome
+}
+
+/// A master and its agent in this process.
+pub struct Both {
+    master: Master,
+    agent: Agent,
+}
+
+impl Both {
+    pub async fn start(
+        master: gleaner_master::Config,
+        mut agent: gleaner_agent::Config,
+    ) -> Result<Self> {
+        let master = gleaner_master::start(master).await?;
+        agent.masters = vec![MasterAddress::Unix(master.socket().to_owned())];
+        match gleaner_agent::start(agent).await {
+            Ok(agent) => Ok(Self { master, agent }),
+            Err(error) => {
+                master.stop().await;
+                Err(error.into())
+            }
+        }
+    }
+
+    pub fn address(&self) -> MasterAddress {
+        MasterAddress::Unix(self.master.socket().to_owned())
+    }
+
+    /// What a client has to be told in order to find this master.
+    fn master_flag(&self) -> String {
+        match self.master.socket() {
+            usual if usual == dial::default_socket() => String::new(),
+            _ => format!(" --master {}", self.address()),
+        }
+    }
+
+    pub async fn registered(&mut self) -> Result<()> {
+        tokio::select! {
+            () = self.agent.registered() => Ok(()),
+            failure = self.master.failed() => Err(anyhow!(failure).context("the master failed")),
+        }
+    }
+
+    pub async fn failed(&mut self) -> anyhow::Error {
+        tokio::select! {
+            failure = self.master.failed() => anyhow!(failure).context("the master failed"),
+            failure = self.agent.failed() => anyhow!(failure).context("the agent failed"),
+        }
+    }
+
+    /// The agent goes first, so that the master records how the tasks ended.
+    pub async fn stop(self) {
+        self.agent.stop(Stop::EndTasks).await;
+        self.master.stop().await;
+    }
+}
+
+/// Signals are caught before anything is created, so that none can cut a start short.
+fn begin(common: &Common) -> Result<Signals> {
+    let colour = std::io::stderr().is_terminal() && console::colors_enabled_stderr();
+    log_to(std::io::stderr, common.log_level.into(), colour);
+    Signals::catch()
+}
+
+pub fn log_to<W>(writer: W, level: LevelFilter, colour: bool)
+where
+    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
+{
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(writer)
+        .with_ansi(colour)
+        .with_target(false)
+        // Reporting a failed write would panic once the terminal is gone.
+        .log_internal_errors(false);
+    let filter = Targets::new().with_default(level.min(LevelFilter::WARN));
+    let _ = tracing_subscriber::registry()
+        .with(lines)
+        .with(filter.with_target("gleaner", level))
+        .try_init();
+}
+
+fn state_dir(common: &Common, default_part: &str) -> Result<PathBuf> {
+    if let Some(named) = &common.state_dir {
+        return std::path::absolute(named).context("cannot find where --state-dir is");
+    }
+    let base = if nix::unistd::geteuid().is_root() {
+        PathBuf::from("/var/lib")
+    } else {
+        let named = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+        (named.filter(|path| path.is_absolute()))
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+            .context("there is no home directory to keep state in; give --state-dir")?
+    };
+    Ok(base.join("gleaner").join(default_part))
+}
+
+fn master_config(
+    state_dir: PathBuf,
+    listen: Option<SocketAddr>,
+    common: &Common,
+    settings: MasterSettings,
+) -> Result<gleaner_master::Config> {
+    let mut config = gleaner_master::Config::new(state_dir);
+    set(&mut config.listen, listen);
+    config.no_auth = common.no_auth;
+    config.insecure = common.insecure;
+    let socket = settings.socket.map(std::path::absolute).transpose();
+    config.socket = socket.context("cannot find where --socket is")?;
+    config.credentials = settings.credentials;
+    config.system_users = settings.system_users;
+    config.combined_offers = settings.combined_offers;
+    set(&mut config.heartbeat_interval, settings.heartbeat_interval);
+    config.offer_timeout = settings.offer_timeout;
+    set(&mut config.agent_timeout, settings.agent_timeout);
+    config
+        .check()
+        .map_err(|problem| UsageError(anyhow!(problem)))?;
+    Ok(config)
+}
+
+fn agent_config(
+    state_dir: PathBuf,
+    listen: Option<SocketAddr>,
+    common: &Common,
+    settings: AgentSettings,
+) -> Result<gleaner_agent::Config> {
+    let mut config = gleaner_agent::Config::new(state_dir, Vec::new());
+    set(&mut config.listen, listen);
+    config.no_auth = common.no_auth;
+    config.insecure = common.insecure;
+    config.capacity = settings.capacity;
+    config.resources = settings.resources;
+    config.lend_only = settings.lend_only;
+    config.allow_root = settings.allow_root;
+    set(&mut config.attributes, settings.attributes);
+    config.hostname = settings.hostname;
+    set(&mut config.placement, settings.placement);
+    set(&mut config.output_limit_bytes, settings.output_limit);
+    set(&mut config.max_pids, settings.max_pids);
+    set(&mut config.sample_interval, settings.sample_interval);
+
+    let estimator = &mut config.estimator;
+    set(
+        &mut estimator.kind,
+        settings
+            .fixed_pool
+            .is_some()
+            .then_some(EstimatorKind::Fixed),
+    );
+    set(&mut estimator.kind, settings.estimator);
+    estimator.fixed_pool = settings.fixed_pool;
+    set(&mut estimator.factor, settings.factor);
+    set(&mut estimator.window, settings.window);
+    set(&mut estimator.lend_unallocated, settings.lend_unallocated);
+
+    config.check().map_err(|error| UsageError(error.into()))?;
+    Ok(config)
+}
+
+fn set<T>(default: &mut T, given: Option<impl Into<T>>) {
+    if let Some(given) = given {
+        *default = given.into();
+    }
+}

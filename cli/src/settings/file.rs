@@ -1,0 +1,347 @@
+//! The configuration file: TOML whose keys are the daemons' flags.
+//!
+//! A key at the top level applies to each daemon that has that flag. A key under `[master]`,
+//! `[agent]` or `[up]` beats it. Every daemon checks the whole file.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{Arg, ArgAction, Command, ValueHint};
+use gleaner_protocol::text::decode_saved;
+use toml::de::{DeTable, DeValue};
+
+use super::{DAEMONS, Setting, check, flags_of};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// The settings of `daemon`, the weakest first.
+pub fn read(path: &Path, root: &Command, daemon: &str) -> Result<Vec<Setting>> {
+    let attempt = || format!("cannot read the configuration file {}", path.display());
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(attempt)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        bail!(
+            "{}: it is larger than 1 MiB; is it the right file?",
+            attempt()
+        );
+    }
+    let text = decode_saved(&bytes).with_context(attempt)?;
+    Source {
+        path,
+        text: &text,
+        root,
+    }
+    .settings(daemon)
+}
+
+struct Source<'a> {
+    path: &'a Path,
+    text: &'a str,
+    root: &'a Command,
+}
+
+struct Entry {
+    section: Option<&'static str>,
+    key: String,
+    values: Vec<OsString>,
+}
+
+impl Source<'_> {
+    fn settings(&self, daemon: &str) -> Result<Vec<Setting>> {
+        let table = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?;
+        let mut entries = Vec::new();
+        self.collect(table.get_ref(), None, &mut entries)?;
+        let mut ranked: Vec<_> = (entries.into_iter())
+            .filter_map(|entry| {
+                let (rank, id) = self.meaning(&entry, daemon)?;
+                Some((rank, (id, entry.values)))
+            })
+            .collect();
+        ranked.sort_by_key(|(rank, _)| *rank);
+        Ok(ranked.into_iter().map(|(_, setting)| setting).collect())
+    }
+
+    /// The flag of `daemon` that an entry sets, if any, and how strongly.
+    fn meaning(&self, entry: &Entry, daemon: &str) -> Option<(u8, String)> {
+        let (rank, id) = match (entry.section, daemon, entry.key.as_str()) {
+            (None, "agent", "agent_listen") => (1, "listen"),
+            (None, _, key) => (0, key),
+            (Some(section), _, key) if section == daemon => (3, key),
+            // `up` reads the sections of its two halves, except for what they cannot share.
+            (Some(_), "up", "state_dir") => return None,
+            (Some("agent"), "up", "listen") => (2, "agent_listen"),
+            (Some("agent"), "up", key) if self.flag("master", key).is_some() => return None,
+            (Some(_), "up", key) => (2, key),
+            (Some(_), ..) => return None,
+        };
+        self.flag(daemon, id).map(|_| (rank, id.to_owned()))
+    }
+
+    fn collect(
+        &self,
+        table: &DeTable<'_>,
+        section: Option<&'static str>,
+        entries: &mut Vec<Entry>,
+    ) -> Result<()> {
+        let mut in_order: Vec<_> = table.iter().collect();
+        in_order.sort_by_key(|(written, _)| written.span().start);
+        for (written, value) in in_order {
+            let fail = |problem: String| self.error_at(written.span(), &problem);
+            let key = written.get_ref().to_lowercase().replace('-', "_");
+            if let (None, DeValue::Table(inner)) = (section, value.get_ref())
+                && let Some(daemon) = DAEMONS.into_iter().find(|daemon| *daemon == key)
+            {
+                self.collect(inner, Some(daemon), entries)?;
+                continue;
+            }
+            let flag = (daemons_of(section).find_map(|daemon| self.flag(daemon, &key)))
+                .ok_or_else(|| fail(self.unknown(&key, section, value.get_ref())))?;
+            if (entries.iter()).any(|entry| entry.section == section && entry.key == key) {
+                return Err(fail(format!("`{key}` is set twice; remove one")));
+            }
+            let values = (self.values(flag, value.get_ref()))
+                .map_err(|fix| fail(format!("invalid value for `{key}`: {fix}")))?;
+            entries.push(Entry {
+                section,
+                key,
+                values,
+            });
+        }
+        Ok(())
+    }
+
+    fn flag(&self, daemon: &str, key: &str) -> Option<&Arg> {
+        flags_of(self.root, daemon).find(|flag| flag.get_id() == key)
+    }
+
+    /// Spells a TOML value as it would be typed after the flag, and checks it.
+    fn values(&self, flag: &Arg, value: &DeValue<'_>) -> Result<Vec<OsString>, String> {
+        let is_list = matches!(flag.get_action(), ArgAction::Append);
+        let has_pairs = (flag.get_value_names().into_iter().flatten()).any(|name| name == "PAIRS");
+        let texts = match value {
+            DeValue::Array(array) if is_list || has_pairs => {
+                let texts = array.iter().map(|element| scalar(element.get_ref()));
+                let texts = texts.collect::<Result<Vec<_>, _>>()?;
+                if is_list {
+                    texts
+                } else {
+                    vec![texts.join(";")]
+                }
+            }
+            DeValue::Table(table) if has_pairs => {
+                let pairs = table.iter().map(|(name, value)| {
+                    Ok(format!("{}:{}", name.get_ref(), scalar(value.get_ref())?))
+                });
+                vec![pairs.collect::<Result<Vec<_>, String>>()?.join(";")]
+            }
+            DeValue::String(text) if is_list && text.trim().is_empty() => Vec::new(),
+            single => vec![scalar(single)?],
+        };
+        let is_path = matches!(flag.get_value_hint(), ValueHint::AnyPath);
+        (texts.into_iter())
+            .map(|text| {
+                check(flag, &OsString::from(&text))?;
+                Ok(if is_path {
+                    self.locate(&text)
+                } else {
+                    text.into()
+                })
+            })
+            .collect()
+    }
+
+    /// A daemon's own directory is an accident of how it was started; the file's is not.
+    fn locate(&self, path: &str) -> OsString {
+        match (path.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest).into(),
+            _ => self.path.parent().unwrap_or(self.path).join(path).into(),
+        }
+    }
+
+    fn unknown(&self, key: &str, section: Option<&'static str>, value: &DeValue<'_>) -> String {
+        if let Some(section) = section
+            && let Some(owner) = DAEMONS
+                .iter()
+                .find(|daemon| self.flag(daemon, key).is_some())
+        {
+            return format!("`{key}` is not a key of [{section}]; move it to [{owner}]");
+        }
+        let is_section = section.is_none() && value.is_table();
+        let nearest = daemons_of(section)
+            .flat_map(|daemon| flags_of(self.root, daemon))
+            .map(|flag| flag.get_id().as_str())
+            .chain(DAEMONS.into_iter().filter(|_| is_section))
+            .map(|known| (strsim::jaro_winkler(key, known), known))
+            .filter(|(likeness, _)| *likeness > 0.8)
+            .max_by(|a, b| a.0.total_cmp(&b.0));
+        let what = if is_section { "section" } else { "key" };
+        let fix = match nearest {
+            Some((_, known)) => format!("did you mean `{known}`?"),
+            None if is_section => "the sections are [master], [agent] and [up]".into(),
+            None => "the keys are the flags that `gleaner up --help` lists".into(),
+        };
+        format!("unknown {what} `{key}`; {fix}")
+    }
+
+    fn syntax_error(&self, error: &toml::de::Error) -> anyhow::Error {
+        let span = error.span().unwrap_or(0..0);
+        let line = self.text.split('\n').nth(self.line_of(&span) - 1);
+        let line: String = line.unwrap_or_default().trim().chars().take(80).collect();
+        let fix = if error.message().contains("duplicate") {
+            "remove one"
+        } else if line.contains(['“', '”', '‘', '’']) {
+            "use straight quotes"
+        } else {
+            "write key = \"value\""
+        };
+        self.error_at(
+            span,
+            &format!("`{line}` is not TOML ({}); {fix}", error.message()),
+        )
+    }
+
+    fn line_of(&self, span: &Range<usize>) -> usize {
+        let before = self.text.bytes().take(span.start);
+        before.filter(|byte| *byte == b'\n').count() + 1
+    }
+
+    fn error_at(&self, span: Range<usize>, problem: &str) -> anyhow::Error {
+        anyhow!(
+            "{}, line {}: {problem}",
+            self.path.display(),
+            self.line_of(&span)
+        )
+    }
+}
+
+fn daemons_of(section: Option<&'static str>) -> impl Iterator<Item = &'static str> {
+    (DAEMONS.into_iter()).filter(move |daemon| section.is_none_or(|section| section == *daemon))
+}
+
+fn scalar(value: &DeValue<'_>) -> Result<String, String> {
+    match value {
+        DeValue::String(text) => Ok(text.to_string()),
+        DeValue::Boolean(truth) => Ok(truth.to_string()),
+        DeValue::Float(number) => Ok(number.as_str().to_owned()),
+        DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
+            .map(|number| number.to_string())
+            .map_err(|_| "write a smaller number".into()),
+        other => Err(format!(
+            "write a single value in place of this {}",
+            other.type_str()
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use clap::CommandFactory;
+
+    use super::*;
+    use crate::args::Cli;
+
+    /// The strongest value of each flag, as `flag=value`.
+    fn read_as(daemon: &str, text: &str) -> Result<Vec<String>> {
+        let (path, root) = (Path::new("/etc/gleaner.toml"), &Cli::command());
+        let strongest = BTreeMap::from_iter(Source { path, text, root }.settings(daemon)?);
+        let spell = |values: &[OsString]| values.join(",".as_ref()).into_string().unwrap();
+        Ok((strongest.iter())
+            .map(|(id, values)| format!("{id}={}", spell(values)))
+            .collect())
+    }
+
+    #[test]
+    fn one_file_serves_all_three_daemons() {
+        let text = r#"
+            state_dir = "state"
+            factor = 0.5
+            [master]
+            listen = 6060
+            [agent]
+            listen = 6061
+            master = ["a:1", "b:2"]
+            no_auth = true
+            state_dir = "/srv/agent"
+        "#;
+        assert_eq!(
+            read_as("master", text).unwrap(),
+            ["listen=6060", "state_dir=/etc/state"]
+        );
+        assert_eq!(
+            read_as("agent", text).unwrap(),
+            [
+                "factor=0.5",
+                "listen=6061",
+                "master=a:1,b:2",
+                "no_auth=true",
+                "state_dir=/srv/agent"
+            ]
+        );
+        assert_eq!(
+            read_as("up", text).unwrap(),
+            [
+                "agent_listen=6061",
+                "factor=0.5",
+                "listen=6060",
+                "state_dir=/etc/state"
+            ]
+        );
+    }
+
+    #[test]
+    fn pairs_may_be_a_string_an_array_or_a_table() {
+        for text in [
+            "capacity = 'cpus:2;mem:1024'",
+            "Capacity = ['cpus:2', 'mem:1024']",
+            "capacity = { cpus = 2, mem = 1_024 }",
+            "[capacity]\ncpus = 2\nmem = '1024'",
+        ] {
+            assert_eq!(
+                read_as("up", text).unwrap(),
+                ["capacity=cpus:2;mem:1024"],
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line_and_the_fix() {
+        for (text, expected) in [
+            (
+                "\n\ncapacty = 1",
+                "line 3: unknown key `capacty`; did you mean `capacity`?",
+            ),
+            (
+                "[agnet]\nfactor = 1",
+                "line 1: unknown section `agnet`; did you mean `agent`?",
+            ),
+            (
+                "[master]\nfactor = 1",
+                "line 2: `factor` is not a key of [master]; move it",
+            ),
+            (
+                "window = 'soon'",
+                "line 1: invalid value for `window`: write a duration",
+            ),
+            ("window = [1, 2]", "write a single value"),
+            ("estimator = 'magic'", "write one of fraction, fixed"),
+            (
+                "no-auth = true\nno_auth = true",
+                "line 2: `no_auth` is set twice",
+            ),
+            ("\nwindow = 15s", "line 2: `window = 15s` is not TOML"),
+        ] {
+            let error = read_as("master", text).unwrap_err().to_string();
+            assert!(error.starts_with("/etc/gleaner.toml, line"), "{error}");
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Layers the environment and the configuration file beneath the flags.
+//!
+//! Both become defaults of the flags, so a new flag of a daemon is at once a variable and a
+//! key, read by the same parser.
+
+mod file;
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches};
+
+use crate::args::Cli;
+
+const DAEMONS: [&str; 3] = ["master", "agent", "up"];
+
+/// The only flags of a client that are also variables.
+const CLIENT_SETTINGS: [&str; 2] = ["master", "credential"];
+
+/// A flag's values from somewhere other than the command line.
+type Setting = (String, Vec<OsString>);
+
+/// Exits by itself after `--help` or a malformed flag.
+pub fn parse() -> Result<Cli> {
+    let mut root = Cli::command();
+    let mut given = root.clone().get_matches();
+    if let Some((name, flags)) = given.subcommand() {
+        let settings = gather(&root, name, flags)?;
+        if !settings.is_empty() {
+            root = root.mut_subcommand(name, |command| {
+                settings.into_iter().fold(command, |command, (id, values)| {
+                    command.mut_arg(id, |flag| flag.default_values(values))
+                })
+            });
+            given = root.get_matches();
+        }
+    }
+    Ok(Cli::from_arg_matches(&given)?)
+}
+
+/// The weakest first.
+fn gather(root: &Command, name: &str, given: &ArgMatches) -> Result<Vec<Setting>> {
+    let is_daemon = DAEMONS.contains(&name);
+    let mut settings = Vec::new();
+    if is_daemon {
+        let named = given.get_one::<PathBuf>("config").cloned();
+        if let Some(path) = named.or_else(|| variable("GLEANER_CONFIG").map(PathBuf::from)) {
+            settings = file::read(&path, root, name)?;
+        }
+    }
+    for flag in flags_of(root, name) {
+        let id = flag.get_id().as_str();
+        let applies = is_daemon || CLIENT_SETTINGS.contains(&id);
+        if !applies || given.value_source(id) == Some(ValueSource::CommandLine) {
+            continue;
+        }
+        let variable_name = format!("GLEANER_{}", id.to_uppercase());
+        if let Some(value) = variable(&variable_name) {
+            check(flag, &value)
+                .map_err(|fix| anyhow!("invalid value {value:?} in {variable_name}: {fix}"))?;
+            settings.push((id.to_owned(), vec![value]));
+        }
+    }
+    Ok(settings)
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn flags_of<'a>(root: &'a Command, name: &str) -> impl Iterator<Item = &'a Arg> + use<'a> {
+    (root.find_subcommand(name).into_iter())
+        .flat_map(Command::get_arguments)
+        .filter(|flag| flag.get_id() != "config")
+}
+
+/// Runs a flag's own parser, so that the error can name where the value really came from.
+fn check(flag: &Arg, value: &OsString) -> Result<(), String> {
+    let alone = Arg::new("value")
+        .value_parser(flag.get_value_parser().clone())
+        .value_delimiter(flag.get_value_delimiter())
+        .ignore_case(flag.is_ignore_case_set());
+    let parsed = Command::new("gleaner")
+        .no_binary_name(true)
+        .arg(alone)
+        .try_get_matches_from([&OsString::from("--"), value]);
+    let Err(error) = parsed else { return Ok(()) };
+    let choices = flag.get_possible_values();
+    let choices: Vec<_> = choices.iter().map(|choice| choice.get_name()).collect();
+    Err(match error.source() {
+        Some(fix) => fix.to_string(),
+        None if choices.is_empty() => "write some text, in UTF-8".into(),
+        None => format!("write one of {}", choices.join(", ")),
+    })
+}
