@@ -37,7 +37,9 @@ mod batches;
 mod demo;
 mod flags;
 mod hosts;
+mod isolation;
 mod jobs;
+mod placement;
 mod workloads;
 
 use std::process::ExitCode;
@@ -56,6 +58,8 @@ fn main() -> ExitCode {
     all.extend(demo::tests());
     all.extend(flags::tests());
     all.extend(hosts::tests());
+    all.extend(isolation::tests());
     all.extend(jobs::tests());
+    all.extend(placement::tests());
     harness::run(all)
 }
