@@ -4,6 +4,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use axum::http::uri::Authority;
+
+pub const DEFAULT_ETCD_PREFIX: &str = "/gleaner";
+
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
@@ -27,6 +31,14 @@ pub struct Config {
     pub offer_timeout: Option<Duration>,
     /// After this an absent agent is unreachable.
     pub agent_timeout: Duration,
+    /// At most one agent becomes unreachable in this time.
+    pub agent_removal_interval: Duration,
+    /// The members of the etcd that several masters share. Empty: one master, on SQLite.
+    pub etcd: Vec<String>,
+    /// What this cluster's keys in etcd start with.
+    pub etcd_prefix: String,
+    /// `HOST:PORT`, to which the other masters redirect. By default, from `listen`.
+    pub advertise: Option<String>,
 }
 
 impl Config {
@@ -43,6 +55,10 @@ impl Config {
             heartbeat_interval: Duration::from_secs(15),
             offer_timeout: None,
             agent_timeout: Duration::from_secs(75),
+            agent_removal_interval: Duration::from_secs(10),
+            etcd: Vec::new(),
+            etcd_prefix: DEFAULT_ETCD_PREFIX.to_owned(),
+            advertise: None,
         }
     }
 
@@ -52,6 +68,22 @@ impl Config {
             return Err(format!(
                 "--no-auth would let anyone who can reach {} run commands; listen on loopback, or add --insecure",
                 self.listen
+            ));
+        }
+        for url in &self.etcd {
+            crate::store::etcd::endpoint(url)?;
+        }
+        let is_address = |text: &str| {
+            text.parse::<Authority>()
+                .is_ok_and(|address| address.port().is_some() && !text.contains('@'))
+        };
+        if let Some(address) = self
+            .advertise
+            .as_deref()
+            .filter(|address| !is_address(address))
+        {
+            return Err(format!(
+                "--advertise: {address:?} is not an address; write HOST:PORT"
             ));
         }
         let waits = [

@@ -5,6 +5,7 @@
 
 mod allocator;
 mod auth;
+pub mod backup;
 mod clock;
 mod cluster;
 mod config;
@@ -19,5 +20,21 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use config::Config;
+/// What `tests/simulation` drives. It is no part of the API.
+#[doc(hidden)]
+pub mod cores {
+    pub use crate::auth::{Caller, Principal};
+    pub use crate::clock::Now;
+    pub use crate::cluster::{Cluster, Effect, LinkId, Presence, Settings};
+    pub use crate::control::{kill, remove, retry, spec_of, submit};
+    pub use crate::jobs::{Item, Job, Spec};
+    pub use crate::scheduler::{
+        Call, Capabilities, Event, FrameworkInfo, Launch, Operation, StreamId, Subscribe, TaskRef,
+        Update,
+    };
+    pub use crate::state::{State, Step};
+    pub use crate::store::{Record, apply};
+}
+
+pub use config::{Config, DEFAULT_ETCD_PREFIX};
 pub use server::{Failure, Master, StartError, start};

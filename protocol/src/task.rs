@@ -154,6 +154,8 @@ pub enum Reason {
     /// With `Gone`: the host rebooted, the supervisor died or `gleaner up` was stopped.
     AgentRestarted,
     AgentRemoved,
+    /// With `Gone`: on an operator's word.
+    AgentMarkedGone,
     AgentReregistered,
     FrameworkRemoved,
     InvalidOffers,

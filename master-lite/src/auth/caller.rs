@@ -12,7 +12,14 @@ const DEFAULT_USER: &str = "nobody";
 #[serde(rename_all = "snake_case")]
 pub enum Principal {
     /// A client of the Unix socket, as the kernel named it.
-    Local { uid: u32, gid: u32, name: String },
+    Local {
+        uid: u32,
+        gid: u32,
+        name: String,
+        /// Of the master that it reached. Empty stands for any.
+        #[serde(default)]
+        host: String,
+    },
     /// A TCP client with credentials.
     Remote { name: String },
     /// A TCP client under `--no-auth`.
@@ -24,6 +31,15 @@ pub enum Principal {
 impl Principal {
     pub fn is(&self, other: &Self) -> bool {
         match (self, other) {
+            // Between hosts, users travel by name.
+            (
+                Self::Local { name, host, .. },
+                Self::Local {
+                    name: other,
+                    host: elsewhere,
+                    ..
+                },
+            ) if host != elsewhere => name == other,
             (Self::Local { uid, .. }, Self::Local { uid: other, .. }) => uid == other,
             _ => self == other,
         }
@@ -76,13 +92,15 @@ impl Caller {
             })
         };
         match &self.principal {
-            Principal::Local { uid, gid, name } if asked.is_empty() || asked == name => Ok(User {
-                name: name.clone(),
-                local: Some(LocalUser {
-                    uid: *uid,
-                    gid: *gid,
-                }),
-            }),
+            Principal::Local { uid, gid, name, .. } if asked.is_empty() || asked == name => {
+                Ok(User {
+                    name: name.clone(),
+                    local: Some(LocalUser {
+                        uid: *uid,
+                        gid: *gid,
+                    }),
+                })
+            }
             Principal::Local { .. } if !self.operator => Err(format!(
                 "{} may not run tasks as {asked:?}; only an operator may name another user",
                 self.principal
@@ -120,6 +138,7 @@ mod tests {
             uid: 1000,
             gid: 100,
             name: "ann".into(),
+            host: "here".into(),
         };
         let remote = || Principal::Remote { name: "ann".into() };
         let cases = [
@@ -153,12 +172,14 @@ mod tests {
             uid: 1000,
             gid: 100,
             name: "ann".into(),
+            host: "here".into(),
         };
         assert!(!caller(Principal::Remote { name: "ann".into() }, false).may_manage(&local));
         let other_group = Principal::Local {
             uid: 1000,
             gid: 7,
             name: "ann".into(),
+            host: "here".into(),
         };
         assert!(caller(other_group, false).may_manage(&local));
     }

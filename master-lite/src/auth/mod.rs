@@ -65,7 +65,12 @@ impl Authenticator {
         let system = uid < self.first_user || HIGH_SYSTEM_IDS.contains(&uid);
         let may_submit = operator || !system || self.system_users.contains(&name);
         Peer::Local(Caller {
-            principal: Principal::Local { uid, gid, name },
+            principal: Principal::Local {
+                uid,
+                gid,
+                name,
+                host: gleaner_protocol::host::node_name(),
+            },
             operator,
             may_submit,
             users: Vec::new(),

@@ -8,7 +8,6 @@ use gleaner_protocol::ids::{AgentId, ContainerId};
 use gleaner_protocol::link::{AgentInfo, Hello, ToAgent};
 use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::Size;
-use gleaner_protocol::task::{Reason, Status, TaskState};
 use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -17,10 +16,9 @@ use subtle::ConstantTimeEq;
 use super::{Cluster, Effect, LinkId, Timer};
 use crate::allocator::Ledger;
 use crate::clock::Now;
-use crate::scheduler::Event;
 
 /// How long an unreachable agent with no tasks is remembered.
-const REMEMBERED_FOR: Duration = Duration::from_secs(14 * 24 * 3600);
+pub(super) const REMEMBERED_FOR: Duration = Duration::from_secs(14 * 24 * 3600);
 
 /// Discards kept for an absent agent. It collects the rest by itself when its disk fills.
 const MOST_PENDING_DISCARDS: usize = 100_000;
@@ -46,6 +44,12 @@ pub struct Agent {
     pub registered: Timestamp,
     pub reregistered: Option<Timestamp>,
     pub unreachable_since: Option<Timestamp>,
+    /// An operator has said that it will not be back.
+    #[serde(default)]
+    pub gone: bool,
+    /// Containers that were given up with it, to be stopped if it does come back.
+    #[serde(default)]
+    pub(super) disowned: BTreeSet<ContainerId>,
     pending_discards: Vec<ContainerId>,
     #[serde(skip)]
     pub presence: Presence,
@@ -72,9 +76,11 @@ pub struct Host<'a> {
 }
 
 impl Cluster {
+    /// All but those that were marked gone.
     pub fn hosts(&self) -> impl Iterator<Item = Host<'_>> {
         self.agents
             .iter()
+            .filter(|(_, agent)| !agent.gone)
             .filter_map(|(id, _)| self.host(id.as_str()))
     }
 
@@ -93,7 +99,15 @@ impl Cluster {
             let Some(agent) = self.agents.edit_unstored(&id) else {
                 continue;
             };
-            self.allocator.set_regular(&id, &agent.info.resources);
+            let nothing = Resources::default();
+            self.allocator.set_regular(
+                &id,
+                if agent.gone {
+                    &nothing
+                } else {
+                    &agent.info.resources
+                },
+            );
             if let Some(since) = agent.unreachable_since {
                 agent.presence = Presence::Unreachable;
                 let left = REMEMBERED_FOR.saturating_sub(now.wall.since(since));
@@ -101,7 +115,7 @@ impl Cluster {
                     .set(Timer::ForgetAgent(id), (now + left).instant);
             } else {
                 self.timers.set(
-                    Timer::Unreachable(id),
+                    Timer::Overdue(id),
                     (now + self.settings.agent_timeout).instant,
                 );
             }
@@ -149,21 +163,25 @@ impl Cluster {
             .as_ref()
             .is_some_and(|old| old.presence == Presence::Unreachable);
         let registered = old.as_ref().map(|old| old.registered);
-        let (live, discards) = old
-            .map(|old| (old.live, old.pending_discards))
+        let (live, discards, mut disowned) = old
+            .map(|old| (old.live, old.pending_discards, old.disowned))
             .unwrap_or_default();
+        disowned.retain(|id| containers.iter().any(|container| container.id == *id));
         let agent = Agent {
             info: Arc::new(info),
             key_digest,
             registered: registered.unwrap_or(now.wall),
             reregistered: registered.map(|_| now.wall),
             unreachable_since: None,
+            gone: false,
+            disowned,
             pending_discards: Vec::new(),
             presence: Presence::Connected(link),
             live,
         };
         self.agents.insert(id.clone(), agent);
-        self.timers.cancel(&Timer::Unreachable(id.clone()));
+        self.overdue.retain(|overdue| *overdue != id);
+        self.timers.cancel(&Timer::Overdue(id.clone()));
         self.timers.cancel(&Timer::ForgetAgent(id.clone()));
         self.effects.push(Effect::ToAgent(link, welcome));
 
@@ -194,49 +212,9 @@ impl Cluster {
         self.allocator.set_connected(id, false);
         self.set_pool(id, Size::default());
         self.timers.set(
-            Timer::Unreachable(id.clone()),
+            Timer::Overdue(id.clone()),
             (now + self.settings.agent_timeout).instant,
         );
-    }
-
-    /// Its tasks stay allocated: they may well be running, and must not be started twice.
-    pub(super) fn mark_unreachable(&mut self, now: Now, id: &AgentId) {
-        let Some(agent) = self.agents.edit(id) else {
-            return;
-        };
-        agent.presence = Presence::Unreachable;
-        agent.unreachable_since = Some(now.wall);
-        let message = format!(
-            "the agent on {} has not been heard from",
-            agent.info.hostname
-        );
-        let status =
-            Status::new(TaskState::Unreachable, now.wall).because(Reason::AgentRemoved, message);
-        for container in agent.live.clone() {
-            self.tell_of_task(&container, status.clone());
-        }
-        let streams = self
-            .frameworks
-            .iter()
-            .filter_map(|(_, framework)| framework.stream());
-        self.effects.extend(
-            streams.map(|stream| Effect::ToFramework(stream, Event::AgentLost(id.clone()))),
-        );
-        self.timers.set(
-            Timer::ForgetAgent(id.clone()),
-            (now + REMEMBERED_FOR).instant,
-        );
-    }
-
-    pub(super) fn forget_agent(&mut self, id: &AgentId) {
-        if self
-            .agents
-            .get(id)
-            .is_some_and(|agent| agent.live.is_empty())
-        {
-            self.agents.remove(id);
-            self.allocator.remove_agent(id);
-        }
     }
 
     pub(super) fn discard(&mut self, id: &AgentId, containers: Vec<ContainerId>) {

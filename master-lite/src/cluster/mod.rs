@@ -6,10 +6,11 @@
 mod agents;
 mod frameworks;
 mod offers;
+mod partitions;
 mod reconcile;
 mod tasks;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId};
@@ -25,10 +26,15 @@ use crate::ids::IdSource;
 use crate::scheduler::{Call, Event, StreamId};
 use crate::store::{Record, StoreError, Table, Write};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// How long an agent may be away before its tasks are unreachable.
     pub agent_timeout: Duration,
+    /// The least time between two agents becoming unreachable. If the fault is in the master's
+    /// own network, most of the cluster is then still there when it is put right.
+    pub agent_removal_interval: Duration,
+    /// This master's host.
+    pub node_name: String,
     /// The names of the frameworks that get regular and revocable resources in one offer.
     pub combined_offers: BTreeSet<String>,
 }
@@ -49,7 +55,8 @@ pub enum Effect {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
-    Unreachable(AgentId),
+    Overdue(AgentId),
+    NextRemoval,
     ForgetAgent(AgentId),
     Failover(FrameworkId),
     Resend(ContainerId),
@@ -62,6 +69,9 @@ pub struct Cluster {
     tasks: Table<ContainerId, Task>,
     allocator: Box<dyn Allocator>,
     timers: Deadlines<Timer>,
+    /// Agents whose timeout has passed, waiting their turn to become unreachable.
+    overdue: VecDeque<AgentId>,
+    may_remove: bool,
     ids: IdSource,
     effects: Vec<Effect>,
 }
@@ -82,6 +92,8 @@ impl Cluster {
             tasks: Table::load("task", records)?,
             allocator,
             timers: Deadlines::default(),
+            overdue: VecDeque::new(),
+            may_remove: true,
             ids,
             effects: Vec::new(),
         };
@@ -115,12 +127,14 @@ impl Cluster {
     pub fn advance(&mut self, now: Now) {
         while let Some(timer) = self.timers.pop_due(now.instant) {
             match timer {
-                Timer::Unreachable(agent) => self.mark_unreachable(now, &agent),
+                Timer::Overdue(agent) => self.overdue.push_back(agent),
+                Timer::NextRemoval => self.may_remove = true,
                 Timer::ForgetAgent(agent) => self.forget_agent(&agent),
                 Timer::Failover(framework) => self.remove_framework(now, &framework),
                 Timer::Resend(container) => self.send_oldest_update(now, &container),
             }
         }
+        self.remove_overdue(now);
         self.send_offers(now);
     }
 

@@ -1,9 +1,11 @@
 //! Settling differences between the master's view of tasks and an agent's or a framework's.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId};
-use gleaner_protocol::task::{Container, Reason, Status, TaskState};
+use gleaner_protocol::link::ToAgent;
+use gleaner_protocol::task::{Container, Goal, Reason, Status, TaskState};
 use gleaner_protocol::text::OsText;
 
 use super::{Cluster, Framework, Presence, Standing, Task};
@@ -48,7 +50,24 @@ impl Cluster {
             }
         }
         for container in has {
-            if self.tasks.get(&container.id).is_none() {
+            if self
+                .agents
+                .get(agent)
+                .is_some_and(|agent| agent.disowned.contains(&container.id))
+            {
+                // Its work may be running elsewhere by now, and its framework has heard the last of it.
+                let goal = Goal::Stop {
+                    grace: Duration::ZERO,
+                };
+                self.tell_agent(
+                    agent,
+                    ToAgent::Desire(Box::new(Container {
+                        generation: container.generation.saturating_add(1),
+                        goal,
+                        ..container
+                    })),
+                );
+            } else if self.tasks.get(&container.id).is_none() {
                 self.adopt(now, agent, container);
             }
         }
@@ -118,12 +137,16 @@ impl Cluster {
                 }
                 continue;
             }
-            let presence = asked
+            let agent = asked
                 .agent
                 .as_deref()
                 .and_then(|id| self.agents.find(id))
-                .map(|(_, agent)| agent.presence);
-            let status = match presence {
+                .map(|(_, agent)| agent);
+            let status = match agent.map(|agent| agent.presence) {
+                _ if agent.is_some_and(|agent| agent.gone) => {
+                    Status::new(TaskState::Gone, now.wall)
+                        .because(Reason::AgentMarkedGone, "that agent was marked as gone")
+                }
                 // The agent may yet bring the task, so no answer is better than a wrong one.
                 Some(Presence::Recovered) => continue,
                 None if asked.agent.is_none() && awaiting_agents => continue,

@@ -159,12 +159,16 @@ impl Cluster {
     }
 
     pub(super) fn send_desire(&mut self, id: &ContainerId) {
-        if let Some(task) = self.tasks.get(id) {
-            self.tell_agent(
-                &task.agent.clone(),
-                ToAgent::Desire(Box::new(task.desired.clone())),
-            );
+        let Some(task) = self.tasks.get(id) else {
+            return;
+        };
+        let mut container = Box::new(task.desired.clone());
+        // A uid vouched for by another master's host means nothing on this one's.
+        if matches!(&task.owner, Principal::Local { host, .. } if !host.is_empty() && *host != self.settings.node_name)
+        {
+            container.task.user.local = None;
         }
+        self.tell_agent(&task.agent.clone(), ToAgent::Desire(container));
     }
 
     pub(super) fn kill(

@@ -15,7 +15,7 @@ pub use target::{Target, resolve};
 
 use crate::auth::Caller;
 use crate::clock::{LONGEST_WAIT, Now};
-use crate::jobs::Spec;
+use crate::jobs::{Spec, placement};
 use crate::state::State;
 
 /// Items in one reply, so that a large batch never holds the master up.
@@ -196,6 +196,51 @@ pub fn remove(
         }
     };
     Err(Status::failed_precondition(refusal))
+}
+
+pub fn mark_gone(
+    state: &mut State,
+    now: Now,
+    caller: &Caller,
+    name: &str,
+) -> Result<client::MarkGoneReply, Status> {
+    if !caller.operator {
+        return Err(Status::permission_denied(
+            "only an operator may mark an agent as gone",
+        ));
+    }
+    let named = state
+        .cluster
+        .hosts()
+        .filter(|host| placement::is_named(*host, name));
+    let (connected, away): (Vec<_>, Vec<_>) = named.partition(|host| host.agent.link().is_some());
+    let (id, hostname) = match away[..] {
+        [host] => (host.id.clone(), host.agent.info.hostname.clone()),
+        [] if connected.is_empty() => {
+            return Err(Status::not_found(format!(
+                "no agent is called {name:?}; `gleaner status` lists them"
+            )));
+        }
+        [] => {
+            return Err(Status::failed_precondition(format!(
+                "the agent on {name:?} is connected, so it is not gone; stop it first"
+            )));
+        }
+        _ => {
+            let ids: Vec<&str> = away.iter().take(5).map(|host| host.id.as_str()).collect();
+            return Err(Status::invalid_argument(format!(
+                "{} disconnected agents are called {name:?}; give an id, such as {}",
+                away.len(),
+                ids.join(", ")
+            )));
+        }
+    };
+    let tasks = u32::try_from(state.cluster.mark_gone(now, &id)).unwrap_or(u32::MAX);
+    Ok(client::MarkGoneReply {
+        agent_id: id.to_string(),
+        hostname,
+        tasks,
+    })
 }
 
 /// Where the output that `request` asks for is kept.

@@ -84,6 +84,7 @@ pub fn spec_of(now: Now, caller: &Caller, request: SubmitRequest) -> Result<Spec
         grace: duration(request.grace_ms).unwrap_or(DEFAULT_GRACE),
         retries: request.retries,
         requeue: !request.no_requeue,
+        requeue_unreachable: request.requeue_unreachable,
         hosts: request.hosts,
         hosts_defaulted: request.hosts_defaulted,
         batch,

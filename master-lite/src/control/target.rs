@@ -74,15 +74,17 @@ pub fn visible<'a>(state: &'a State, caller: &Caller) -> impl Iterator<Item = Ta
         .queue
         .jobs()
         .filter(|job| caller.may_manage(&job.spec.owner));
-    let others = state
-        .cluster
-        .frameworks()
-        .filter(|(id, _)| *id != state.queue.framework());
-    let tasks = others.flat_map(|(_, framework)| {
-        state
-            .cluster
-            .tasks_of(framework)
-            .chain(&framework.completed)
+    let tasks = state.cluster.frameworks().flat_map(move |(id, framework)| {
+        let queued = id == state.queue.framework();
+        let live = state.cluster.tasks_of(framework).filter(move |task| {
+            !queued || !state.queue.has_job_of(task.desired.task.task_id.as_str())
+        });
+        live.chain(
+            framework
+                .completed
+                .iter()
+                .take(if queued { 0 } else { usize::MAX }),
+        )
     });
     jobs.map(|job| Target::Job(job, None)).chain(
         tasks

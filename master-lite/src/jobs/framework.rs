@@ -16,7 +16,8 @@ use crate::auth::Principal;
 use crate::clock::{LONGEST_WAIT, Now};
 use crate::cluster::{Cluster, Host};
 use crate::scheduler::{
-    Call, Capabilities, Event, FrameworkInfo, Launch, Operation, StreamId, Subscribe, Update,
+    Call, Capabilities, Event, FrameworkInfo, Launch, Operation, StreamId, Subscribe, TaskRef,
+    Update,
 };
 
 /// The stream that stands for the queue. Real ones are random.
@@ -56,7 +57,7 @@ pub fn subscribe(now: Now, cluster: &mut Cluster) -> FrameworkId {
 }
 
 /// A task's id is `JOB.ITEM.LAUNCH`.
-fn item_of(task: &str) -> Option<(&str, usize)> {
+pub fn item_of(task: &str) -> Option<(&str, usize)> {
     let mut parts = task.split('.');
     Some((
         parts.next()?,
@@ -235,6 +236,27 @@ impl Queue {
                 "killed while its host was unreachable; it is stopped if the host returns",
             );
             self.change(id, |job| job.end(index, outcome));
+        } else if status.state == TaskState::Unreachable
+            && self
+                .jobs
+                .get(id)
+                .is_some_and(|job| job.spec.requeue_unreachable)
+        {
+            self.wants_offers = true;
+            self.change(id, |job| finish_attempt(now, job, index, status, cluster));
+            // It is stopped if its agent returns.
+            let task = TaskRef {
+                task: update.task.clone(),
+                agent: update.agent.clone(),
+            };
+            self.call(
+                now,
+                cluster,
+                Call::Kill {
+                    task,
+                    grace: Some(Duration::ZERO),
+                },
+            );
         } else if status.state == TaskState::Running && update.uuid.is_some() {
             let start = |item: &mut Item| {
                 item.attempts

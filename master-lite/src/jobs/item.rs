@@ -209,6 +209,11 @@ impl Item {
             }),
             _ if host_lacks => Next::SkipHost,
             TaskState::Dropped => Next::TryLater,
+            TaskState::Unreachable | TaskState::Gone
+                if spec.requeue_unreachable && status.reason != Some(Reason::Preempted) =>
+            {
+                Next::Requeue
+            }
             // Only a revocable job has promised that it is safe to run twice.
             TaskState::Gone if spec.revocable && spec.requeue => Next::Requeue,
             TaskState::Gone if spec.revocable => Next::End(outcome),

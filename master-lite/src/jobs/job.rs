@@ -133,11 +133,11 @@ impl Job {
     pub fn deletions(id: &str) -> [Write; 2] {
         [
             Write::Delete {
-                kind: JOB,
+                kind: JOB.to_owned(),
                 key: id.to_owned(),
             },
             Write::DeleteAll {
-                kind: ITEM,
+                kind: ITEM.to_owned(),
                 prefix: format!("{id}."),
             },
         ]

@@ -105,6 +105,11 @@ impl Queue {
         self.jobs.get(id)
     }
 
+    /// False for a task of a job that the queue no longer knows, as after its state was lost.
+    pub fn has_job_of(&self, task: &str) -> bool {
+        framework::item_of(task).is_some_and(|(id, _)| self.jobs.contains_key(id))
+    }
+
     fn insert(&mut self, job: Job) {
         self.items += job.items().len();
         if !job.spec.request_id.is_empty() {

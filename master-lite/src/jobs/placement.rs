@@ -18,7 +18,7 @@ const LEAST_DEFAULT_MEM: u64 = 16 * MIB;
 /// Hosts named in one message.
 const MOST_NAMED: usize = 8;
 
-fn is_named(host: Host, name: &str) -> bool {
+pub fn is_named(host: Host, name: &str) -> bool {
     let info = &host.agent.info;
     let matches = |full: &str| {
         full.eq_ignore_ascii_case(name)

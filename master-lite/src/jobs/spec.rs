@@ -30,6 +30,9 @@ pub struct Spec {
     pub grace: Duration,
     pub retries: u32,
     pub requeue: bool,
+    /// Also when its agent becomes unreachable, though it may then run twice at once.
+    #[serde(default)]
+    pub requeue_unreachable: bool,
     /// Empty: anywhere.
     pub hosts: Vec<String>,
     /// The user named no host, so `hosts` holds the one that they were on.

@@ -157,7 +157,7 @@ pub fn status(update: Update, capabilities: Capabilities) -> v1::TaskStatus {
             value: task.clone(),
         }),
         task_id: v1::TaskId { value: task },
-        state: state(status.state, capabilities).into(),
+        state: state(status.state, status.reason, capabilities).into(),
         message: Some(message).filter(|message| !message.is_empty()),
         source: Some(source.into()),
         reason: status.reason.map(|cause| reason(cause).into()),
@@ -176,7 +176,11 @@ pub fn status(update: Update, capabilities: Capabilities) -> v1::TaskStatus {
     }
 }
 
-pub fn state(state: TaskState, capabilities: Capabilities) -> v1::TaskState {
+pub fn state(
+    state: TaskState,
+    reason: Option<Reason>,
+    capabilities: Capabilities,
+) -> v1::TaskState {
     use v1::TaskState as Wire;
     match state {
         TaskState::Dropped | TaskState::Gone | TaskState::Unreachable | TaskState::Unknown
@@ -193,6 +197,7 @@ pub fn state(state: TaskState, capabilities: Capabilities) -> v1::TaskState {
         TaskState::Killed => Wire::TaskKilled,
         TaskState::Error => Wire::TaskError,
         TaskState::Dropped => Wire::TaskDropped,
+        TaskState::Gone if reason == Some(Reason::AgentMarkedGone) => Wire::TaskGoneByOperator,
         TaskState::Gone => Wire::TaskGone,
         TaskState::Unreachable => Wire::TaskUnreachable,
         TaskState::Unknown => Wire::TaskUnknown,
@@ -206,6 +211,7 @@ fn source(status: &Status, launched: bool) -> Source {
         None | Some(Reason::TimedOut) => Source::Executor,
         Some(
             Reason::AgentRemoved
+            | Reason::AgentMarkedGone
             | Reason::AgentReregistered
             | Reason::FrameworkRemoved
             | Reason::Reconciliation,
@@ -228,6 +234,7 @@ fn reason(reason: Reason) -> WireReason {
         | Reason::LaunchFailed => WireReason::ContainerLaunchFailed,
         Reason::AgentRestarted => WireReason::AgentRestarted,
         Reason::AgentRemoved => WireReason::AgentRemoved,
+        Reason::AgentMarkedGone => WireReason::AgentRemovedByOperator,
         Reason::AgentReregistered => WireReason::AgentReregistered,
         Reason::FrameworkRemoved => WireReason::FrameworkRemoved,
         Reason::InvalidOffers => WireReason::InvalidOffers,

@@ -12,6 +12,8 @@ pub const API_VERSION: &str = "1.11.0";
 #[derive(Debug, PartialEq, Eq)]
 pub enum Rejection {
     Invalid(String),
+    Forbidden(&'static str),
+    NotFound(String),
     /// Holds the call's name.
     NotImplemented(&'static str),
 }

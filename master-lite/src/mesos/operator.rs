@@ -11,6 +11,7 @@ use prost::Message;
 
 use super::{API_VERSION, Rejection, events};
 use crate::auth::Caller;
+use crate::clock::Now;
 use crate::cluster::{Cluster, Framework, Host, Presence, Standing, Task};
 use crate::scheduler::Capabilities;
 
@@ -50,6 +51,35 @@ pub fn answer(
     // The two enums share their names, but not their numbers.
     reply.r#type = response::Type::from_str_name(request.r#type().as_str_name()).map(Into::into);
     Ok(reply)
+}
+
+pub fn mark_agent_gone(
+    request: master::Call,
+    cluster: &mut Cluster,
+    now: Now,
+    caller: &Caller,
+) -> Result<(), Rejection> {
+    let id = request
+        .mark_agent_gone
+        .ok_or_else(|| "mark_agent_gone is missing; a MARK_AGENT_GONE call needs it".to_owned())?
+        .agent_id
+        .value;
+    if !caller.operator {
+        return Err(Rejection::Forbidden(
+            "only an operator may mark an agent as gone",
+        ));
+    }
+    let id = cluster
+        .host(&id)
+        .ok_or_else(|| {
+            Rejection::NotFound(format!(
+                "mark_agent_gone.agent_id: no agent has the id {id:?}"
+            ))
+        })?
+        .id
+        .clone();
+    cluster.mark_gone(now, &id);
+    Ok(())
 }
 
 fn listed(resources: &Resources, role: Option<&str>) -> Vec<v1::Resource> {
@@ -223,7 +253,12 @@ fn task(task: &Task, state: TaskState, capabilities: Capabilities) -> v1::Task {
         agent_id: v1::AgentId {
             value: task.agent.to_string(),
         },
-        state: events::state(state, capabilities).into(),
+        state: events::state(
+            state,
+            task.statuses.last().and_then(|status| status.reason),
+            capabilities,
+        )
+        .into(),
         resources: listed(&task.allocated, Some(&spec.role)),
         statuses: task
             .statuses

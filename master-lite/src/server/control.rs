@@ -9,6 +9,7 @@ use gleaner_protocol::client::{self, OutputChunk};
 use gleaner_protocol::ids::{AgentId, ContainerId};
 use gleaner_protocol::link::{ReadOutput, ToAgent, ToMaster, Usage};
 use gleaner_protocol::size::Size;
+use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
@@ -86,6 +87,9 @@ impl Control for ControlService {
 
     async fn submit(&self, request: Request<client::SubmitRequest>) -> Reply<client::Job> {
         let (caller, request) = open(request)?;
+        self.0
+            .check_room(request.encoded_len())
+            .map_err(Status::resource_exhausted)?;
         let attached = request.attached;
         let spec = control::spec_of(Now::read(), &caller, request)?;
         let id = self
@@ -183,6 +187,7 @@ impl Control for ControlService {
 
     async fn retry(&self, request: Request<client::RetryRequest>) -> Reply<client::RetryReply> {
         let (caller, request) = open(request)?;
+        self.0.check_room(0).map_err(Status::resource_exhausted)?;
         let (reply, target) = self
             .0
             .change(|state, _| control::retry(state, &caller, &request))??;
@@ -196,6 +201,17 @@ impl Control for ControlService {
         let (caller, request) = open(request)?;
         self.0
             .commit(|state, now| control::remove(state, now, &caller, &request.target))
+            .await?
+            .map(Response::new)
+    }
+
+    async fn mark_gone(
+        &self,
+        request: Request<client::MarkGoneRequest>,
+    ) -> Reply<client::MarkGoneReply> {
+        let (caller, request) = open(request)?;
+        self.0
+            .commit(|state, now| control::mark_gone(state, now, &caller, &request.host))
             .await?
             .map(Response::new)
     }

@@ -15,7 +15,7 @@ use flate2::write::GzEncoder;
 use gleaner_protocol::mesos::{Encoding, WireMessage};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
-use super::hub::Stopped;
+use super::hub::Unavailable;
 use crate::mesos::Rejection;
 
 /// Before and after decompression.
@@ -53,6 +53,8 @@ impl From<Rejection> for Problem {
     fn from(rejection: Rejection) -> Self {
         match rejection {
             Rejection::Invalid(message) => Self::bad_request(message),
+            Rejection::Forbidden(message) => Self(StatusCode::FORBIDDEN, message.to_owned()),
+            Rejection::NotFound(message) => Self(StatusCode::NOT_FOUND, message),
             Rejection::NotImplemented(call) => Self(
                 StatusCode::NOT_IMPLEMENTED,
                 format!("gleaner does not implement {call}"),
@@ -61,9 +63,9 @@ impl From<Rejection> for Problem {
     }
 }
 
-impl From<Stopped> for Problem {
-    fn from(stopped: Stopped) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, stopped.to_string())
+impl From<Unavailable> for Problem {
+    fn from(unavailable: Unavailable) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, unavailable.to_string())
     }
 }
 

@@ -3,30 +3,41 @@
 //! Any task may change the state. The thread then takes a step, commits its writes with one
 //! sync however many changes there were, and only then sends its effects and lets replies go.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use gleaner_protocol::size::{MIB, format_bytes};
+use nix::sys::statvfs::statvfs;
 use tokio::sync::oneshot;
 
 use super::routes::Routes;
 use crate::clock::Now;
 use crate::state::{State, Step};
-use crate::store::{Store, StoreError};
+use crate::store::{Store, StoreError, Write};
 
-/// The master is stopping, or can no longer store anything.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("the master is stopping")]
-pub struct Stopped;
+/// Kept free for the records of the work that was already accepted.
+const RESERVE_BYTES: u64 = 16 * MIB;
 
-impl From<Stopped> for tonic::Status {
-    fn from(stopped: Stopped) -> Self {
-        Self::unavailable(stopped.to_string())
+/// Between attempts at a commit that failed.
+const RETRY: Duration = Duration::from_millis(500);
+
+/// The master cannot answer now: it is stopping, has lost the lead, or cannot store anything.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(String);
+
+impl Unavailable {
+    fn stopped() -> Self {
+        Self("the master is stopping, or is no longer the leader".into())
     }
 }
 
-/// Why a running master gave up.
-#[derive(Debug, thiserror::Error)]
-#[error("the master cannot go on: {0}")]
-pub struct Failure(pub(super) String);
+impl From<Unavailable> for tonic::Status {
+    fn from(unavailable: Unavailable) -> Self {
+        Self::unavailable(unavailable.0)
+    }
+}
 
 struct Inner {
     state: State,
@@ -35,55 +46,82 @@ struct Inner {
     waiting: Vec<oneshot::Sender<()>>,
     touched: bool,
     stopped: bool,
+    /// Set while a commit keeps failing.
+    stalled: Option<Unavailable>,
 }
 
 pub struct Hub {
     inner: Mutex<Inner>,
     wake: Condvar,
+    /// Where the store is, if it is on this host.
+    disk: Option<PathBuf>,
     pub routes: Routes,
 }
 
+fn inconsistent() -> StoreError {
+    StoreError::Damaged {
+        place: "the master's memory".into(),
+        cause: "a request was left half done".into(),
+    }
+}
+
 impl Hub {
-    pub fn new(state: State) -> Arc<Self> {
+    pub fn new(state: State, disk: Option<PathBuf>) -> Arc<Self> {
         let inner = Inner {
             state,
             taken: Vec::new(),
             waiting: Vec::new(),
             touched: true,
             stopped: false,
+            stalled: None,
         };
         Arc::new(Self {
             inner: Mutex::new(inner),
             wake: Condvar::new(),
+            disk,
             routes: Routes::default(),
         })
     }
 
-    fn enter(&self) -> Result<MutexGuard<'_, Inner>, Stopped> {
-        let mut inner = self
-            .inner
-            .lock()
+    fn enter(&self) -> Result<MutexGuard<'_, Inner>, Unavailable> {
+        let inner = self.inner.lock();
+        // Also when the lock is poisoned, so that the thread finds out.
+        self.wake.notify_one();
+        let mut inner = inner
             .ok()
             .filter(|inner| !inner.stopped)
-            .ok_or(Stopped)?;
+            .ok_or_else(Unavailable::stopped)?;
         inner.touched = true;
-        self.wake.notify_one();
         Ok(inner)
     }
 
-    /// For a change that nobody is answered for.
-    pub fn change<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> Result<T, Stopped> {
-        Ok(change(&mut self.enter()?.state, Now::read()))
+    fn enter_to_ask(&self) -> Result<MutexGuard<'_, Inner>, Unavailable> {
+        let inner = self.enter()?;
+        inner.stalled.clone().map_or(Ok(inner), Err)
+    }
+
+    /// For news that is true whether or not it can be stored yet, such as a task's end.
+    pub fn note(&self, note: impl FnOnce(&mut State, Now)) -> Result<(), Unavailable> {
+        note(&mut self.enter()?.state, Now::read());
+        Ok(())
+    }
+
+    /// For a request whose answer goes out later, as an effect or through [`Self::read`].
+    pub fn change<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> Result<T, Unavailable> {
+        Ok(change(&mut self.enter_to_ask()?.state, Now::read()))
     }
 
     /// Returns once the change is stored.
-    pub async fn commit<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> Result<T, Stopped> {
+    pub async fn commit<T>(
+        &self,
+        change: impl FnOnce(&mut State, Now) -> T,
+    ) -> Result<T, Unavailable> {
         self.once_stored(|inner, now| change(&mut inner.state, now))
             .await
     }
 
     /// Sees no half-handled event, and returns once what it saw is stored.
-    pub async fn read<T>(&self, read: impl FnOnce(&State, Now) -> T) -> Result<T, Stopped> {
+    pub async fn read<T>(&self, read: impl FnOnce(&State, Now) -> T) -> Result<T, Unavailable> {
         self.once_stored(|inner, now| {
             let step = inner.state.step(now);
             inner.taken.push(step);
@@ -92,14 +130,44 @@ impl Hub {
         .await
     }
 
-    async fn once_stored<T>(&self, act: impl FnOnce(&mut Inner, Now) -> T) -> Result<T, Stopped> {
+    async fn once_stored<T>(
+        &self,
+        act: impl FnOnce(&mut Inner, Now) -> T,
+    ) -> Result<T, Unavailable> {
         let (stored, wait) = oneshot::channel();
         let result = {
-            let mut inner = self.enter()?;
+            let mut inner = self.enter_to_ask()?;
             inner.waiting.push(stored);
             act(&mut inner, Now::read())
         };
-        wait.await.map(|()| result).map_err(|_| Stopped)
+        wait.await
+            .map(|()| result)
+            .map_err(|_| Unavailable::stopped())
+    }
+
+    /// Refuses new work of `bytes` that the store has no room for.
+    pub fn check_room(&self, bytes: usize) -> Result<(), String> {
+        if let Some(stalled) = self
+            .inner
+            .lock()
+            .ok()
+            .and_then(|inner| inner.stalled.clone())
+        {
+            return Err(stalled.0);
+        }
+        let Some((dir, Ok(disk))) = self.disk.as_ref().map(|dir| (dir, statvfs(dir))) else {
+            return Ok(());
+        };
+        let free = disk.blocks_available().saturating_mul(disk.fragment_size());
+        // A record is written twice, to the journal and then to the database.
+        if free < RESERVE_BYTES.saturating_add(2 * bytes as u64) {
+            return Err(format!(
+                "the master's disk is nearly full: {} has {} free. Work that it has goes on, and it takes more once there is room",
+                dir.display(),
+                format_bytes(free)
+            ));
+        }
+        Ok(())
     }
 
     /// Refuses further changes. The thread stores those already made, and ends.
@@ -109,23 +177,19 @@ impl Hub {
         }
     }
 
-    /// The storing thread.
-    pub fn run(&self, mut store: Store) -> Result<(), Failure> {
-        let result = self.store_until_stopped(&mut store);
-        let mut inner = self
-            .inner
-            .lock()
-            .unwrap_or_else(std::sync::PoisonError::into_inner);
+    /// Once the thread has ended: fails every request that waits, and ends every stream.
+    pub fn close(&self) {
+        let mut inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
         inner.stopped = true;
         inner.waiting.clear();
-        result
+        drop(inner);
+        self.routes.close_all();
     }
 
-    fn store_until_stopped(&self, store: &mut Store) -> Result<(), Failure> {
+    /// The storing thread.
+    pub fn run(&self, store: &mut dyn Store) -> Result<(), StoreError> {
         loop {
-            let mut inner = self
-                .wait_for_work()
-                .ok_or_else(|| Failure("a request left its state inconsistent".into()))?;
+            let mut inner = self.wait_for_work().ok_or_else(inconsistent)?;
             inner.touched = false;
             let last = inner.state.step(Now::read());
             let (steps, waiting, stopped) = (
@@ -135,14 +199,13 @@ impl Hub {
             );
             drop(inner);
 
-            let failure = |error: StoreError| Failure(error.to_string());
             let (mut writes, mut effects) = (Vec::new(), Vec::new());
             for step in steps.into_iter().chain([last]) {
-                let step = step.map_err(failure)?;
+                let step = step?;
                 writes.extend(step.writes);
                 effects.extend(step.effects);
             }
-            store.commit(&writes).map_err(failure)?;
+            self.insist(store, &writes)?;
             self.routes.send(effects);
             for reply in waiting {
                 // A client that has gone needs no answer.
@@ -154,21 +217,34 @@ impl Hub {
         }
     }
 
+    /// Commits, however long the store is out of order. Meanwhile requests are refused.
+    fn insist(&self, store: &mut dyn Store, writes: &[Write]) -> Result<(), StoreError> {
+        let mut outcome = store.commit(writes);
+        let Err(error @ StoreError::Unavailable { .. }) = &outcome else {
+            return outcome;
+        };
+        let stalled =
+            format!("the master {error}. Tasks go on, and so will it once that is put right");
+        tracing::error!("{stalled}");
+        self.inner.lock().map_err(|_| inconsistent())?.stalled = Some(Unavailable(stalled));
+        while matches!(outcome, Err(StoreError::Unavailable { .. })) {
+            std::thread::sleep(RETRY);
+            outcome = store.commit(writes);
+            if self.inner.lock().map_err(|_| inconsistent())?.stopped {
+                return outcome;
+            }
+        }
+        self.inner.lock().map_err(|_| inconsistent())?.stalled = None;
+        outcome.inspect(|()| tracing::info!("the master can store its state again"))
+    }
+
     fn wait_for_work(&self) -> Option<MutexGuard<'_, Inner>> {
         let inner = self.inner.lock().ok()?;
         let idle = |inner: &mut Inner| !inner.touched;
-        match inner.state.next_deadline() {
-            Some(deadline) => Some(
-                self.wake
-                    .wait_timeout_while(
-                        inner,
-                        deadline.saturating_duration_since(Now::read().instant),
-                        idle,
-                    )
-                    .ok()?
-                    .0,
-            ),
-            None => self.wake.wait_while(inner, idle).ok(),
-        }
+        let Some(deadline) = inner.state.next_deadline() else {
+            return self.wake.wait_while(inner, idle).ok();
+        };
+        let left = deadline.saturating_duration_since(Now::read().instant);
+        Some(self.wake.wait_timeout_while(inner, left, idle).ok()?.0)
     }
 }

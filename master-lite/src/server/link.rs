@@ -14,7 +14,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::hub::{Hub, Stopped};
+use super::hub::{Hub, Unavailable};
 use crate::cluster::{Effect, LinkId};
 
 pub struct LinkService {
@@ -119,13 +119,13 @@ impl Attached {
                 Ok(message) => message,
                 Err(why) => return why,
             };
-            if let Err(stopped) = self.handle(message) {
-                return stopped.to_string();
+            if let Err(unavailable) = self.handle(message) {
+                return unavailable.to_string();
             }
         }
     }
 
-    fn handle(&self, message: ToMaster) -> Result<(), Stopped> {
+    fn handle(&self, message: ToMaster) -> Result<(), Unavailable> {
         let Self { hub, agent, link } = self;
         match message {
             ToMaster::Hello(_) => {}
@@ -134,12 +134,12 @@ impl Attached {
                 .send(vec![Effect::ToAgent(*link, ToAgent::Heartbeat)]),
             ToMaster::Output(ref output) => hub.routes.answer(*link, output.reader, message),
             ToMaster::Usage(ref usage) => hub.routes.answer(*link, usage.query, message),
-            ToMaster::Pool(pool) => hub.change(|state, _| {
+            ToMaster::Pool(pool) => hub.note(|state, _| {
                 if state.cluster.is_current(agent, *link) {
                     state.cluster.set_pool(agent, pool);
                 }
             })?,
-            ToMaster::Update(update) => hub.change(|state, now| {
+            ToMaster::Update(update) => hub.note(|state, now| {
                 if state.cluster.is_current(agent, *link) {
                     state.cluster.agent_update(now, agent, update);
                 }
@@ -155,6 +155,6 @@ impl Drop for Attached {
         // A master that is stopping has no need to know.
         let _ = self
             .hub
-            .change(|state, now| state.cluster.link_closed(now, &self.agent, self.link));
+            .note(|state, now| state.cluster.link_closed(now, &self.agent, self.link));
     }
 }

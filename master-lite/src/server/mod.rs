@@ -9,35 +9,34 @@ mod router;
 mod routes;
 mod scheduler;
 mod socket;
+mod term;
 
 use std::convert::Infallible;
-use std::fs::{self, DirBuilder, File, TryLockError};
 use std::net::{IpAddr, SocketAddr};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use gleaner_protocol::host::node_name;
 use gleaner_protocol::mesos::v1;
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 
-pub use hub::Failure;
-
-use self::hub::Hub;
-use self::link::LinkService;
 use self::router::Router;
 use self::socket::SocketFile;
+use self::term::{Role, Term};
 use crate::Config;
 use crate::auth::{self, Authenticator, Entry};
-use crate::clock::Now;
-use crate::cluster::Settings;
 use crate::mesos::API_VERSION;
 use crate::mesos::events::Greeting;
-use crate::state::State;
-use crate::store::Store;
+use crate::store::etcd::Etcd;
+use crate::store::{Sqlite, StateDir, StoreError};
+
+/// Why a running master gave up.
+#[derive(Debug, thiserror::Error)]
+#[error("the master cannot go on: {0}")]
+pub struct Failure(String);
 
 /// Why the master did not start, with the fix.
 #[derive(Debug, thiserror::Error)]
@@ -54,10 +53,15 @@ impl StartError {
 pub struct Master {
     address: SocketAddr,
     socket: SocketFile,
-    hub: Arc<Hub>,
     accepting: JoinHandle<Infallible>,
-    /// Resolves when the storing thread has ended.
-    stored: Option<oneshot::Receiver<Result<(), Failure>>>,
+    /// Dropping it stops `leading`.
+    stop: Option<watch::Sender<()>>,
+    leading: Option<JoinHandle<Result<(), Failure>>>,
+}
+
+enum Backing {
+    Sqlite(Arc<Term>, Sqlite),
+    Etcd(Etcd),
 }
 
 /// Whatever can be wrong with the settings is found before anything is written.
@@ -81,21 +85,12 @@ pub async fn start(config: Config) -> Result<Master, StartError> {
         .map_err(cannot_listen)?;
     let address = tcp.local_addr().map_err(cannot_listen)?;
 
-    let lock = lock_state_dir(&config.state_dir)?;
-    let store = Store::open(&config.state_dir.join("master.db")).map_err(StartError::new)?;
-    let settings = Settings {
-        agent_timeout: config.agent_timeout,
-        combined_offers: config.combined_offers.iter().cloned().collect(),
+    let dir = StateDir::lock(&config.state_dir).map_err(StartError)?;
+    let backing = if config.etcd.is_empty() {
+        open_sqlite(&config, &dir)?
+    } else {
+        Backing::Etcd(Etcd::new(&config.etcd, &config.etcd_prefix).map_err(StartError)?)
     };
-    let records = store.load().map_err(StartError::new)?;
-    let state = State::restore(
-        Now::read(),
-        settings,
-        config.offer_timeout,
-        Uuid::new_v4().as_u128(),
-        &records,
-    )
-    .map_err(StartError::new)?;
     let own =
         |principal| auth::read_or_create(&config.state_dir, principal).map_err(StartError::new);
     entries.extend([
@@ -110,30 +105,24 @@ pub async fn start(config: Config) -> Result<Master, StartError> {
     ]);
     let (unix, socket) = socket::bind(&config)?;
 
-    let hub = Hub::new(state);
-    let (ended, stored) = oneshot::channel();
-    let for_thread = hub.clone();
-    std::thread::Builder::new()
-        .name("master-store".into())
-        .spawn(move || {
-            let result = for_thread.run(store);
-            drop(lock);
-            // Nobody is left to tell if the handle was dropped.
-            let _ = ended.send(result);
-        })
-        .map_err(|error| StartError(format!("cannot start a thread: {error}")))?;
-
-    let authenticator = Authenticator::new(entries, config.no_auth, config.system_users.clone());
-    let greeting = Greeting {
-        master: master_info(address),
-        heartbeat_interval: config.heartbeat_interval,
+    let advertised = config
+        .advertise
+        .clone()
+        .unwrap_or_else(|| reachable_at(address));
+    let (stop, mut stopped) = watch::channel(());
+    let (announce, role) = watch::channel(match &backing {
+        Backing::Sqlite(term, _) => Role::Leading(term.clone()),
+        Backing::Etcd(_) => Role::Following(None),
+    });
+    let router = Router {
+        role,
+        authenticator: Authenticator::new(entries, config.no_auth, config.system_users.clone()),
+        greeting: Greeting {
+            master: master_info(address),
+            heartbeat_interval: config.heartbeat_interval,
+        },
+        address: advertised.clone(),
     };
-    let router = Router::new(
-        hub.clone(),
-        authenticator,
-        greeting,
-        LinkService::new(hub.clone(), config.agent_timeout),
-    );
     let accepting = tokio::spawn(connections::accept(Arc::new(router), tcp, unix));
     tracing::info!(
         "master listening on http://{address} and unix:{}",
@@ -142,39 +131,48 @@ pub async fn start(config: Config) -> Result<Master, StartError> {
     if config.no_auth {
         tracing::warn!("--no-auth: whoever can reach {address} is an operator");
     }
+    let leading = tokio::spawn(async move {
+        let _locked = dir;
+        match backing {
+            Backing::Sqlite(term, store) => term
+                .serve(store, stopped.changed())
+                .await
+                .map_err(|error| Failure(error.to_string())),
+            Backing::Etcd(etcd) => {
+                term::take_turns(etcd, config, advertised, announce, stopped).await
+            }
+        }
+    });
     Ok(Master {
         address,
         socket,
-        hub,
         accepting,
-        stored: Some(stored),
+        stop: Some(stop),
+        leading: Some(leading),
     })
 }
 
-fn lock_state_dir(dir: &Path) -> Result<File, StartError> {
-    let open = || {
-        // Only the last directory is closed: an agent's may be beside it.
-        dir.parent().map_or(Ok(()), fs::create_dir_all)?;
-        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-        File::options()
-            .append(true)
-            .create(true)
-            .open(dir.join("master.lock"))
-    };
-    let unusable = |error| {
-        StartError(format!(
-            "cannot use the state directory {}: {error}; choose another with --state-dir",
-            dir.display()
-        ))
-    };
-    let lock = open().map_err(unusable)?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
-        Err(TryLockError::WouldBlock) => Err(StartError(format!(
-            "another master is using {}; stop it, or choose another --state-dir",
-            dir.display()
-        ))),
-        Err(TryLockError::Error(error)) => Err(unusable(error)),
+fn open_sqlite(config: &Config, dir: &StateDir) -> Result<Backing, StartError> {
+    let opened = dir
+        .open()
+        .and_then(|mut store| Ok(Backing::Sqlite(Term::begin(config, &mut store)?, store)));
+    opened.map_err(|error| match error {
+        StoreError::Damaged { .. } => StartError(match dir.set_aside() {
+            Ok(aside) => format!(
+                "{error}. The database is now {}. Restore a backup with `gleaner state import`, or start again with no jobs; running tasks are kept either way",
+                aside.display()
+            ),
+            Err(cause) => format!("{error}, and cannot be set aside: {cause}"),
+        }),
+        other => StartError::new(other),
+    })
+}
+
+fn reachable_at(listening: SocketAddr) -> String {
+    if listening.ip().is_unspecified() {
+        format!("{}:{}", node_name(), listening.port())
+    } else {
+        listening.to_string()
     }
 }
 
@@ -214,24 +212,24 @@ impl Master {
         &self.socket.path
     }
 
-    /// Resolves only if the master can no longer store what it is told. Cancel safe.
+    /// Resolves only if the master cannot go on. Cancel safe.
     pub async fn failed(&mut self) -> Failure {
-        let ended = match &mut self.stored {
-            Some(stored) => stored.await,
+        let ended = match &mut self.leading {
+            Some(leading) => leading.await,
             None => std::future::pending().await,
         };
-        self.stored = None;
+        self.leading = None;
         ended
             .ok()
             .and_then(Result::err)
-            .unwrap_or_else(|| Failure("its storing thread has ended".into()))
+            .unwrap_or_else(|| Failure("it has stopped storing its state".into()))
     }
 
     /// Stores what it has been told, and closes every connection. Tasks go on running.
     pub async fn stop(mut self) {
-        self.hub.stop();
-        if let Some(stored) = self.stored.take()
-            && let Ok(Err(failure)) = stored.await
+        self.stop = None;
+        if let Some(leading) = self.leading.take()
+            && let Ok(Err(failure)) = leading.await
         {
             tracing::error!("{failure}");
         }
@@ -243,7 +241,6 @@ impl Master {
 
 impl Drop for Master {
     fn drop(&mut self) {
-        self.hub.stop();
         self.accepting.abort();
     }
 }

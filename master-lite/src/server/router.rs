@@ -3,20 +3,18 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
 use axum::http::{Request, StatusCode};
 use axum::response::{IntoResponse, Response};
-use gleaner_protocol::client::{MAX_REQUEST_BYTES, control_server::ControlServer};
-use gleaner_protocol::link::{MAX_MESSAGE_BYTES, wire::link_server::LinkServer};
-use tokio::sync::Notify;
+use gleaner_protocol::mesos::v1::master;
+use tokio::sync::{Notify, watch};
 use tonic::Status;
 use tower::ServiceExt;
 
-use super::control::ControlService;
 use super::http::{self, Problem};
 use super::hub::Hub;
-use super::link::LinkService;
 use super::scheduler;
+use super::term::Role;
 use crate::auth::{Authenticator, Caller, Peer, Refusal};
 use crate::mesos::events::Greeting;
 use crate::mesos::{API_VERSION, operator};
@@ -25,6 +23,7 @@ use crate::mesos::{API_VERSION, operator};
 enum Route {
     Health,
     Version,
+    Redirect,
     Scheduler,
     Operator,
     Control,
@@ -42,6 +41,7 @@ fn route(path: &str) -> Option<Route> {
     match segments.strip_prefix(&["master"]).unwrap_or(&segments) {
         ["health", ..] => Some(Route::Health),
         ["version", ..] => Some(Route::Version),
+        ["redirect", ..] => Some(Route::Redirect),
         ["api", "v1", "scheduler", ..] => Some(Route::Scheduler),
         ["api", "v1", ..] => Some(Route::Operator),
         ["gleaner.client.Control", ..] => Some(Route::Control),
@@ -51,31 +51,14 @@ fn route(path: &str) -> Option<Route> {
 }
 
 pub struct Router {
-    hub: Arc<Hub>,
+    pub role: watch::Receiver<Role>,
     pub authenticator: Authenticator,
-    greeting: Greeting,
-    control: ControlServer<ControlService>,
-    link: LinkServer<LinkService>,
+    pub greeting: Greeting,
+    /// Where others reach this master.
+    pub address: String,
 }
 
 impl Router {
-    pub fn new(
-        hub: Arc<Hub>,
-        authenticator: Authenticator,
-        greeting: Greeting,
-        link: LinkService,
-    ) -> Self {
-        let control = ControlServer::new(ControlService(hub.clone()))
-            .max_decoding_message_size(MAX_REQUEST_BYTES);
-        Self {
-            hub,
-            authenticator,
-            greeting,
-            control,
-            link: LinkServer::new(link).max_decoding_message_size(MAX_MESSAGE_BYTES),
-        }
-    }
-
     /// Authenticates before any of the body is read, and then notifies `authenticated`.
     pub async fn handle(
         &self,
@@ -99,6 +82,14 @@ impl Router {
             Some(Route::Version) => return version(),
             Some(route) => route,
         };
+        let role = self.role.borrow().clone();
+        let term = match role {
+            Role::Leading(_) if route == Route::Redirect => {
+                return redirect(route, Some(&self.address), &request);
+            }
+            Role::Leading(term) => term,
+            Role::Following(leader) => return redirect(route, leader.as_deref(), &request),
+        };
         let caller = match route {
             Route::Link => self.authenticator.agent(peer, authorization).map(|()| None),
             _ => self.authenticator.client(peer, authorization).map(Some),
@@ -108,13 +99,13 @@ impl Router {
         }
         match caller {
             Err(refusal) => refuse(route, &refusal),
-            Ok(None) => self.link.clone().oneshot(request).await.into_response(),
+            Ok(None) => term.link.clone().oneshot(request).await.into_response(),
             Ok(Some(caller)) if route == Route::Control => {
                 request.extensions_mut().insert(caller);
-                self.control.clone().oneshot(request).await.into_response()
+                term.control.clone().oneshot(request).await.into_response()
             }
             Ok(Some(caller)) => self
-                .mesos_call(route, &caller, request)
+                .mesos_call(&term.hub, route, &caller, request)
                 .await
                 .into_response(),
         }
@@ -122,6 +113,7 @@ impl Router {
 
     async fn mesos_call(
         &self,
+        hub: &Arc<Hub>,
         route: Route,
         caller: &Caller,
         request: Request<Body>,
@@ -129,16 +121,48 @@ impl Router {
         let (head, body) = request.into_parts();
         if route == Route::Scheduler {
             let call = http::read_call(&head.method, &head.headers, body).await?;
-            return scheduler::handle(&self.hub, &self.greeting, caller, &head.headers, call).await;
+            return scheduler::handle(hub, &self.greeting, caller, &head.headers, call).await;
         }
-        let call = http::read_call(&head.method, &head.headers, body).await?;
+        let call: master::Call = http::read_call(&head.method, &head.headers, body).await?;
         let encoding = http::reply_encoding(&head.headers)?;
-        let answer = self
-            .hub
+        if call.r#type() == master::call::Type::MarkAgentGone {
+            hub.commit(|state, now| {
+                operator::mark_agent_gone(call, &mut state.cluster, now, caller)
+            })
+            .await??;
+            return Ok(StatusCode::OK.into_response());
+        }
+        let answer = hub
             .read(|state, _| operator::answer(&call, &state.cluster, caller))
             .await??;
         http::reply(&head.headers, encoding, answer).await
     }
+}
+
+/// As in Mesos, the location has no scheme. gRPC has no redirects, so those clients try their next master.
+fn redirect(route: Route, leader: Option<&str>, request: &Request<Body>) -> Response {
+    const NO_LEADER: &str = "no master is the leader just now; try again";
+    let rest = request
+        .uri()
+        .path_and_query()
+        .filter(|_| route != Route::Redirect)
+        .map_or("", |rest| rest.as_str());
+    match (matches!(route, Route::Control | Route::Link), leader) {
+        (true, None) => not_leader(NO_LEADER),
+        (true, Some(leader)) => not_leader(format!(
+            "this master is not the leader, which is at {leader}; name every master in --master"
+        )),
+        (false, None) => Problem(StatusCode::SERVICE_UNAVAILABLE, NO_LEADER.into()).into_response(),
+        (false, Some(leader)) => (
+            StatusCode::TEMPORARY_REDIRECT,
+            [(LOCATION, format!("//{leader}{rest}"))],
+        )
+            .into_response(),
+    }
+}
+
+fn not_leader(message: impl Into<String>) -> Response {
+    gleaner_protocol::dial::not_leader(message).into_http()
 }
 
 fn version() -> Response {

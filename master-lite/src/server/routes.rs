@@ -84,6 +84,14 @@ impl Routes {
         }
     }
 
+    pub fn close_all(&self) {
+        let mut open = self.open();
+        *open = Open {
+            last_number: open.last_number,
+            ..Open::default()
+        };
+    }
+
     pub fn open_link(&self) -> (LinkId, mpsc::Receiver<ToAgent>) {
         let link = LinkId(self.next_number());
         let (messages, receiver) = mpsc::channel(LINK_BACKLOG);

@@ -205,7 +205,7 @@ impl Drop for Subscriber {
             // When the master stops, its frameworks are not to blame, and keep their tasks.
             let _ = self
                 .hub
-                .change(|state, now| state.cluster.stream_closed(now, id, self.stream));
+                .note(|state, now| state.cluster.stream_closed(now, id, self.stream));
         }
     }
 }

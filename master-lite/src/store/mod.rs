@@ -1,56 +1,85 @@
 //! What the master keeps across restarts: JSON records, by kind and key.
 
+pub mod etcd;
 mod sqlite;
 mod table;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use std::collections::BTreeMap;
 
-pub use sqlite::Store;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use sqlite::{Sqlite, StateDir};
 pub use table::Table;
 
 /// Raised when a release stores something that an older one would misread.
 pub const FORMAT_VERSION: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Both calls block.
+pub trait Store: Send {
+    fn load(&mut self) -> Result<Vec<Record>, StoreError>;
+
+    /// All of the writes or none. After an error, the same writes may be committed again.
+    fn commit(&mut self, writes: &[Write]) -> Result<(), StoreError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub kind: String,
     pub key: String,
     pub json: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Write {
     Put(Record),
     Delete {
-        kind: &'static str,
+        kind: String,
         key: String,
     },
     /// Every record of the kind whose key starts so.
     DeleteAll {
-        kind: &'static str,
+        kind: String,
         prefix: String,
     },
 }
 
+/// What `writes` make of records that are held by kind and key.
+pub fn apply(records: &mut BTreeMap<(String, String), Record>, writes: Vec<Write>) {
+    for write in writes {
+        match write {
+            Write::Put(record) => {
+                drop(records.insert((record.kind.clone(), record.key.clone()), record))
+            }
+            Write::Delete { kind, key } => drop(records.remove(&(kind, key))),
+            Write::DeleteAll { kind, prefix } => {
+                let end = (kind.clone(), format!("{prefix}{}", char::MAX));
+                records
+                    .extract_if((kind, prefix)..end, |_, _| true)
+                    .for_each(drop);
+            }
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("cannot {action} {path}: {cause}")]
-    Database {
+    /// It may work later, as when a full disk has been cleared.
+    #[error("cannot {action} {place}: {cause}")]
+    Unavailable {
         action: &'static str,
-        path: String,
+        place: String,
         cause: String,
     },
     #[error(
-        "{path} has format {found}, and this gleaner reads up to {FORMAT_VERSION}; run the newer gleaner that wrote it"
+        "{place} has format {found}, and this gleaner reads up to {FORMAT_VERSION}; run the newer gleaner that wrote it"
     )]
-    Newer { path: String, found: u32 },
-    #[error("cannot convert the {kind} record {key:?}: {cause}")]
-    Record {
-        kind: String,
-        key: String,
-        cause: String,
-    },
+    Newer { place: String, found: u32 },
+    #[error("{place} is damaged: {cause}")]
+    Damaged { place: String, cause: String },
+    #[error("this master is no longer the leader")]
+    Deposed,
 }
 
 impl Record {
@@ -69,9 +98,8 @@ impl Record {
     }
 
     pub fn error(&self, cause: impl ToString) -> StoreError {
-        StoreError::Record {
-            kind: self.kind.clone(),
-            key: self.key.clone(),
+        StoreError::Damaged {
+            place: format!("the {} record {:?}", self.kind, self.key),
             cause: cause.to_string(),
         }
     }

@@ -1,52 +1,137 @@
-//! The store on disk.
+//! The store on disk, in a state directory.
 
-use std::fs::OpenOptions;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{FORMAT_VERSION, Record, StoreError, Write};
+use super::{FORMAT_VERSION, Record, Store, StoreError, Write};
+use crate::clock::Now;
 
+const DATABASE: &str = "master.db";
+
+/// A state directory that no other master can take until this is dropped.
 #[derive(Debug)]
-pub struct Store {
-    connection: Connection,
-    path: String,
+pub struct StateDir {
+    path: PathBuf,
+    _lock: File,
 }
 
-impl Store {
-    pub fn open(file: &Path) -> Result<Self, StoreError> {
-        let path = file.display().to_string();
+impl StateDir {
+    pub fn lock(dir: &Path) -> Result<Self, String> {
+        let open = || {
+            // Only the last directory is closed: an agent's may be beside it.
+            dir.parent().map_or(Ok(()), fs::create_dir_all)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+            File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(dir.join("master.lock"))
+        };
+        let unusable = |error| {
+            format!(
+                "cannot use the state directory {}: {error}; choose another with --state-dir",
+                dir.display()
+            )
+        };
+        let lock = open().map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self {
+                path: dir.to_owned(),
+                _lock: lock,
+            }),
+            Err(TryLockError::WouldBlock) => Err(format!(
+                "another master is using {}; stop it, or choose another --state-dir",
+                dir.display()
+            )),
+            Err(TryLockError::Error(error)) => Err(unusable(error)),
+        }
+    }
+
+    pub fn open(&self) -> Result<Sqlite, StoreError> {
+        let file = self.path.join(DATABASE);
         // Jobs' environments hold secrets. SQLite gives its journal the database's mode.
-        OpenOptions::new()
+        let created = OpenOptions::new()
             .append(true)
             .create(true)
             .mode(0o600)
-            .open(file)
-            .map_err(failed("create", &path))?;
-        let connection = Connection::open(file).map_err(failed("open", &path))?;
-        let found: u32 = connection
-            .pragma_query_value(None, "user_version", |row| row.get(0))
-            .map_err(failed("read", &path))?;
-        if found > FORMAT_VERSION {
-            return Err(StoreError::Newer { path, found });
-        }
-        connection
-            .execute_batch(&format!(
-                "PRAGMA journal_mode = WAL;
-                 PRAGMA synchronous = FULL;
-                 PRAGMA journal_size_limit = 8388608;
-                 BEGIN;
-                 CREATE TABLE IF NOT EXISTS records (
-                     kind TEXT NOT NULL, key TEXT NOT NULL, json TEXT NOT NULL, PRIMARY KEY (kind, key));
+            .open(&file);
+        created.map(drop).map_err(|error| StoreError::Unavailable {
+            action: "create",
+            place: file.display().to_string(),
+            cause: error.to_string(),
+        })?;
+        let (store, format) = Sqlite::connect(&file, OpenFlags::default())?;
+        let mut setup = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;".to_owned();
+        if format < FORMAT_VERSION {
+            setup += &format!(
+                "BEGIN;
+                 CREATE TABLE records (kind TEXT NOT NULL, key TEXT NOT NULL, json TEXT NOT NULL, PRIMARY KEY (kind, key));
                  PRAGMA user_version = {FORMAT_VERSION};
                  COMMIT;"
-            ))
-            .map_err(failed("prepare", &path))?;
-        Ok(Self { connection, path })
+            );
+        }
+        store
+            .connection
+            .execute_batch(&setup)
+            .map_err(failed("prepare", &file))?;
+        Ok(store)
     }
 
-    pub fn load(&self) -> Result<Vec<Record>, StoreError> {
+    /// Renames the database and its journal, and returns the new name.
+    pub fn set_aside(&self) -> std::io::Result<PathBuf> {
+        let name = format!("{DATABASE}.damaged-{}", Now::read().wall.millis());
+        for suffix in ["-wal", "-shm", ""] {
+            let file = self.path.join(format!("{DATABASE}{suffix}"));
+            if file.exists() {
+                fs::rename(file, self.path.join(format!("{name}{suffix}")))?;
+            }
+        }
+        File::open(&self.path)?.sync_all()?;
+        Ok(self.path.join(name))
+    }
+}
+
+#[derive(Debug)]
+pub struct Sqlite {
+    connection: Connection,
+    file: PathBuf,
+}
+
+impl Sqlite {
+    /// The records as of one moment, also while a master is using the directory.
+    pub fn records_in(dir: &Path) -> Result<Vec<Record>, StoreError> {
+        Self::connect(&dir.join(DATABASE), OpenFlags::SQLITE_OPEN_READ_WRITE)?
+            .0
+            .load()
+    }
+
+    /// Also returns the file's format, 0 for an empty one.
+    fn connect(file: &Path, flags: OpenFlags) -> Result<(Self, u32), StoreError> {
+        let connection = Connection::open_with_flags(file, flags).map_err(failed("open", file))?;
+        match connection
+            .pragma_query_value(None, "user_version", |row| row.get(0))
+            .map_err(failed("read", file))?
+        {
+            found if found > FORMAT_VERSION => Err(StoreError::Newer {
+                place: file.display().to_string(),
+                found,
+            }),
+            format => Ok((
+                Self {
+                    connection,
+                    file: file.to_owned(),
+                },
+                format,
+            )),
+        }
+    }
+}
+
+impl Store for Sqlite {
+    fn load(&mut self) -> Result<Vec<Record>, StoreError> {
         let read = || {
             self.connection
                 .prepare("SELECT kind, key, json FROM records")?
@@ -59,28 +144,25 @@ impl Store {
                 })?
                 .collect::<rusqlite::Result<_>>()
         };
-        read().map_err(failed("read", &self.path))
+        read().map_err(failed("read", &self.file))
     }
 
-    /// All of the writes or none, with one sync.
-    pub fn commit(&mut self, writes: &[Write]) -> Result<(), StoreError> {
+    fn commit(&mut self, writes: &[Write]) -> Result<(), StoreError> {
         if writes.is_empty() {
             return Ok(());
         }
-        apply(&mut self.connection, writes).map_err(failed("write", &self.path))
+        transact(&mut self.connection, writes).map_err(failed("write", &self.file))
     }
 }
 
-fn apply(connection: &mut Connection, writes: &[Write]) -> rusqlite::Result<()> {
+fn transact(connection: &mut Connection, writes: &[Write]) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
     for write in writes {
         match write {
             Write::Put(Record { kind, key, json }) => transaction
                 .prepare_cached("INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET json = ?3")?
                 .execute((kind, key, json))?,
-            Write::Delete { kind, key } => {
-                transaction.prepare_cached("DELETE FROM records WHERE kind = ?1 AND key = ?2")?.execute((kind, key))?
-            }
+            Write::Delete { kind, key } => transaction.prepare_cached("DELETE FROM records WHERE kind = ?1 AND key = ?2")?.execute((kind, key))?,
             Write::DeleteAll { kind, prefix } => transaction
                 .prepare_cached("DELETE FROM records WHERE kind = ?1 AND key >= ?2 AND key < ?2 || char(0x10FFFF)")?
                 .execute((kind, prefix))?,
@@ -89,11 +171,20 @@ fn apply(connection: &mut Connection, writes: &[Write]) -> rusqlite::Result<()> 
     transaction.commit()
 }
 
-fn failed<E: ToString>(action: &'static str, path: &str) -> impl Fn(E) -> StoreError {
-    move |cause| StoreError::Database {
-        action,
-        path: path.to_owned(),
-        cause: cause.to_string(),
+fn failed(action: &'static str, file: &Path) -> impl Fn(rusqlite::Error) -> StoreError {
+    move |error| {
+        let (place, cause) = (file.display().to_string(), error.to_string());
+        match error.sqlite_error_code() {
+            // Without a code, a value was not of the type that was stored.
+            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) | None => {
+                StoreError::Damaged { place, cause }
+            }
+            Some(_) => StoreError::Unavailable {
+                action,
+                place,
+                cause,
+            },
+        }
     }
 }
 
@@ -110,60 +201,61 @@ mod tests {
     }
 
     #[test]
-    fn what_was_committed_is_there_after_reopening() {
+    fn the_file_and_a_log_agree_on_what_writes_mean() {
         let dir = tempfile::tempdir().unwrap();
-        let file = dir.path().join("master.db");
-        let mut store = Store::open(&file).unwrap();
-        store
-            .commit(&[
-                put("item", "a.1", "1"),
-                put("item", "ab.1", "2"),
-                put("job", "a.1", "3"),
-                put("job", "b", "4"),
-            ])
-            .unwrap();
-        store
-            .commit(&[
-                Write::DeleteAll {
-                    kind: "item",
-                    prefix: "a.".into(),
-                },
-                Write::Delete {
-                    kind: "job",
-                    key: "b".into(),
-                },
-                put("job", "a.1", "5"),
-            ])
-            .unwrap();
-        drop(store);
-        let mut left: Vec<_> = Store::open(&file)
+        let writes = vec![
+            put("item", "a.1", "1"),
+            put("item", "ab.1", "2"),
+            put("job", "a.1", "3"),
+            put("job", "b", "4"),
+            Write::DeleteAll {
+                kind: "item".into(),
+                prefix: "a.".into(),
+            },
+            Write::Delete {
+                kind: "job".into(),
+                key: "b".into(),
+            },
+            put("job", "a.1", "5"),
+        ];
+        StateDir::lock(dir.path())
             .unwrap()
-            .load()
+            .open()
             .unwrap()
-            .into_iter()
-            .map(|record| record.json)
-            .collect();
-        left.sort();
-        assert_eq!(left, ["2", "5"]);
+            .commit(&writes)
+            .unwrap();
+        let mut stored = Sqlite::records_in(dir.path()).unwrap();
+        stored.sort_by(|a, b| a.json.cmp(&b.json));
+        assert_eq!(
+            stored.iter().map(|record| &record.json).collect::<Vec<_>>(),
+            ["2", "5"]
+        );
+
+        let mut replayed = Default::default();
+        crate::store::apply(&mut replayed, writes);
+        assert_eq!(replayed.into_values().collect::<Vec<_>>(), stored);
     }
 
     #[test]
-    fn a_newer_or_damaged_file_is_refused_and_left_alone() {
+    fn a_newer_or_damaged_file_is_refused_and_never_overwritten() {
         let dir = tempfile::tempdir().unwrap();
-        let (newer, damaged) = (dir.path().join("newer"), dir.path().join("damaged"));
-        Connection::open(&newer)
+        let (state, file) = (
+            StateDir::lock(dir.path()).unwrap(),
+            dir.path().join(DATABASE),
+        );
+        Connection::open(&file)
             .unwrap()
             .pragma_update(None, "user_version", FORMAT_VERSION + 1)
             .unwrap();
-        std::fs::write(&damaged, "not a database, ".repeat(100)).unwrap();
-        for (file, complaint) in [
-            (newer, "run the newer gleaner"),
-            (damaged, "not a database"),
-        ] {
-            let before = std::fs::read(&file).unwrap();
-            let error = Store::open(&file).unwrap_err().to_string();
-            assert!(error.contains(complaint), "{error}");
-            assert_eq!(std::fs::read(&file).unwrap(), before);
-        }
+        let newer = fs::read(&file).unwrap();
+        assert!(matches!(state.open(), Err(StoreError::Newer { .. })));
+        assert_eq!(fs::read(&file).unwrap(), newer);
+
+        let damaged = "not a database, ".repeat(100);
+        fs::write(&file, &damaged).unwrap();
+        assert!(matches!(state.open(), Err(StoreError::Damaged { .. })));
+        let aside = state.set_aside().unwrap();
+        assert_eq!(state.open().unwrap().load().unwrap(), []);
+        assert_eq!(fs::read_to_string(aside).unwrap(), damaged);
     }
 }

@@ -80,7 +80,7 @@ where
             writes.push(match self.get(&key) {
                 Some(row) => Write::Put(Record::new(self.kind, key.to_string(), row)?),
                 None => Write::Delete {
-                    kind: self.kind,
+                    kind: self.kind.to_owned(),
                     key: key.to_string(),
                 },
             });

@@ -1,5 +1,5 @@
 use gleaner_protocol::ids::FrameworkId;
-use gleaner_protocol::task::{Command, Goal, Limits};
+use gleaner_protocol::task::{Command, Limits};
 
 use super::*;
 use crate::allocator::Offer;

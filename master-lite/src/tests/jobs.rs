@@ -1,6 +1,5 @@
 use gleaner_protocol::client::{RetryRequest, State as Shown, WatchRequest, submit_request};
 use gleaner_protocol::size::MIB;
-use gleaner_protocol::task::Goal;
 
 use super::*;
 

@@ -3,6 +3,7 @@
 mod format;
 mod frameworks;
 mod jobs;
+mod partitions;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use gleaner_protocol::ids::{AgentId, ContainerId};
 use gleaner_protocol::link::{AgentInfo, Hello, LINK_VERSION, ToAgent, Update};
 use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::Size;
-use gleaner_protocol::task::{Container, Exit, Reason, Status, TaskState};
+use gleaner_protocol::task::{Container, Exit, Goal, Reason, Status, TaskState};
 use gleaner_protocol::time::Timestamp;
 
 use crate::auth::{Caller, Principal};
@@ -21,7 +22,7 @@ use crate::cluster::{Effect, LinkId, Settings};
 use crate::control;
 use crate::scheduler::{Event, StreamId};
 use crate::state::State;
-use crate::store::{Record, Write};
+use crate::store::Record;
 
 const SECOND: Duration = Duration::from_secs(1);
 const AGENT_TIMEOUT: Duration = Duration::from_secs(75);
@@ -36,6 +37,7 @@ fn user(name: &str, uid: u32) -> Caller {
             uid,
             gid: uid,
             name: name.into(),
+            host: "here".into(),
         },
         operator: uid == 0,
         may_submit: true,
@@ -108,6 +110,8 @@ impl World {
             now,
             Settings {
                 agent_timeout: AGENT_TIMEOUT,
+                agent_removal_interval: 10 * SECOND,
+                node_name: "here".into(),
                 combined_offers: [].into(),
             },
             None,
@@ -131,18 +135,7 @@ impl World {
     fn step(&mut self) {
         self.now = self.now + Duration::from_millis(1);
         let step = self.state.step(self.now).unwrap();
-        for write in step.writes {
-            match write {
-                Write::Put(record) => drop(
-                    self.disk
-                        .insert((record.kind.clone(), record.key.clone()), record),
-                ),
-                Write::Delete { kind, key } => drop(self.disk.remove(&(kind.into(), key))),
-                Write::DeleteAll { kind, prefix } => self
-                    .disk
-                    .retain(|(of, key), _| of != kind || !key.starts_with(&prefix)),
-            }
-        }
+        crate::store::apply(&mut self.disk, step.writes);
         for effect in step.effects {
             match effect {
                 Effect::ToAgent(link, ToAgent::Desire(container)) => self.place(link, *container),
@@ -157,8 +150,10 @@ impl World {
 
     fn place(&mut self, link: LinkId, container: Container) {
         assert!(
-            self.disk
-                .contains_key(&("task".into(), container.id.to_string())),
+            container.goal != Goal::Run
+                || self
+                    .disk
+                    .contains_key(&("task".into(), container.id.to_string())),
             "desired before it was stored"
         );
         match self

@@ -52,6 +52,21 @@ impl Interceptor for BasicAuth {
     }
 }
 
+const NOT_LEADER: &str = "gleaner-not-leader";
+
+/// A follower's answer to any call. It has done nothing, so any request may be sent elsewhere.
+pub fn not_leader(message: impl Into<String>) -> tonic::Status {
+    let mut status = tonic::Status::unavailable(message);
+    status
+        .metadata_mut()
+        .insert(NOT_LEADER, AsciiMetadataValue::from_static("1"));
+    status
+}
+
+pub fn is_not_leader(status: &tonic::Status) -> bool {
+    status.metadata().contains_key(NOT_LEADER)
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the master at {address}: {cause}")]
 pub struct DialError {

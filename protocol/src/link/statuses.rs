@@ -36,7 +36,7 @@ mirror! {
 
 mirror! {
     Reason: Preempted, MemoryLimit, TimedOut, KilledDuringLaunch, UserRefused, NoDirectory,
-    NoProgram, NotExecutable, NoRoom, LaunchFailed, AgentRestarted, AgentRemoved,
+    NoProgram, NotExecutable, NoRoom, LaunchFailed, AgentRestarted, AgentRemoved, AgentMarkedGone,
     AgentReregistered, FrameworkRemoved, InvalidOffers, TaskInvalid, TaskUnauthorized,
     Reconciliation,
 }
