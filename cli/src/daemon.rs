@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use gleaner_agent::{Agent, EstimatorKind, Stop};
@@ -19,8 +19,12 @@ use crate::signals::Signals;
 use crate::{UsageError, exit};
 
 pub async fn master(args: MasterArgs) -> Result<u8> {
-    let state_dir = state_dir(&args.common, "master")?;
-    let config = master_config(state_dir, args.listen, &args.common, args.settings)?;
+    let state_dir = state_dir(args.common.state_dir.as_deref(), "master")?;
+    let mut config = gleaner_master::Config::new(state_dir);
+    config.etcd = args.etcd;
+    set(&mut config.etcd_prefix, args.etcd_prefix);
+    config.advertise = args.advertise;
+    let config = master_config(config, args.listen, &args.common, args.settings)?;
     let mut signals = begin(&args.common)?;
     let mut master = gleaner_master::start(config).await?;
     let outcome = tokio::select! {
@@ -33,7 +37,7 @@ pub async fn master(args: MasterArgs) -> Result<u8> {
 }
 
 pub async fn agent(args: AgentArgs) -> Result<u8> {
-    let state_dir = state_dir(&args.common, "agent")?;
+    let state_dir = state_dir(args.common.state_dir.as_deref(), "agent")?;
     let mut config = agent_config(state_dir, args.listen, &args.common, args.settings)?;
     let credential = args.credential.as_deref().map(Credential::read).transpose();
     config.credential = credential.map_err(|error| UsageError(error.into()))?;
@@ -57,8 +61,13 @@ pub async fn agent(args: AgentArgs) -> Result<u8> {
 
 pub async fn up(args: UpArgs) -> Result<u8> {
     let common = &args.common;
-    let state_dir = state_dir(common, "")?;
-    let master = master_config(state_dir.join("master"), args.listen, common, args.master)?;
+    let state_dir = state_dir(common.state_dir.as_deref(), "")?;
+    let master = master_config(
+        gleaner_master::Config::new(state_dir.join("master")),
+        args.listen,
+        common,
+        args.master,
+    )?;
     let agent = agent_config(
         state_dir.join("agent"),
         args.agent_listen,
@@ -163,8 +172,8 @@ where
         .try_init();
 }
 
-fn state_dir(common: &Common, default_part: &str) -> Result<PathBuf> {
-    if let Some(named) = &common.state_dir {
+pub fn state_dir(named: Option<&Path>, default_part: &str) -> Result<PathBuf> {
+    if let Some(named) = named {
         return std::path::absolute(named).context("cannot find where --state-dir is");
     }
     let base = if nix::unistd::geteuid().is_root() {
@@ -179,12 +188,11 @@ fn state_dir(common: &Common, default_part: &str) -> Result<PathBuf> {
 }
 
 fn master_config(
-    state_dir: PathBuf,
+    mut config: gleaner_master::Config,
     listen: Option<SocketAddr>,
     common: &Common,
     settings: MasterSettings,
 ) -> Result<gleaner_master::Config> {
-    let mut config = gleaner_master::Config::new(state_dir);
     set(&mut config.listen, listen);
     config.no_auth = common.no_auth;
     config.insecure = common.insecure;
@@ -196,6 +204,10 @@ fn master_config(
     set(&mut config.heartbeat_interval, settings.heartbeat_interval);
     config.offer_timeout = settings.offer_timeout;
     set(&mut config.agent_timeout, settings.agent_timeout);
+    set(
+        &mut config.agent_removal_interval,
+        settings.agent_removal_interval,
+    );
     config
         .check()
         .map_err(|problem| UsageError(anyhow!(problem)))?;

@@ -6,6 +6,7 @@ mod daemon;
 mod demo;
 mod settings;
 mod signals;
+mod state;
 mod terminal;
 
 use std::process::ExitCode;
@@ -62,6 +63,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Up(args) => block_on(Threads::Several, daemon::up(*args)),
         Command::Master(args) => block_on(Threads::Several, daemon::master(*args)),
         Command::Agent(args) => block_on(Threads::Several, daemon::agent(*args)),
+        Command::State(command) => block_on(Threads::Several, state::execute(command)),
         Command::Demo { workload: None } => block_on(Threads::Several, demo::run()),
         Command::Demo {
             workload: Some(workload),

@@ -16,6 +16,8 @@ use crate::task::Enrolled;
 use session::Broken;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// While there are followers, a leader is only seconds away.
+const ELECTION_PAUSE: Duration = Duration::from_millis(800);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Link {
@@ -45,6 +47,10 @@ impl Link {
                         };
                     }
                     Broken::Lost(complaint) => complaint,
+                    Broken::Follower(complaint) => {
+                        pause = pause.min(ELECTION_PAUSE);
+                        complaint
+                    }
                 };
                 let was_registered = self.registered.send_replace(false);
                 if was_registered || complaint != *last_complaint {

@@ -31,6 +31,8 @@ const QUEUE_LENGTH: usize = 16;
 pub(super) enum Broken {
     Refused(String),
     Lost(String),
+    /// The master is well, but not the leader.
+    Follower(String),
 }
 
 pub(super) async fn run(link: &Link, master: &MasterAddress) -> Broken {
@@ -233,6 +235,9 @@ impl Session<'_> {
     fn broken_by(&self, status: &tonic::Status) -> Broken {
         let message = printable(status.message());
         match status.code() {
+            _ if dial::is_not_leader(status) => {
+                Broken::Follower(format!("{}: {message}", self.master))
+            }
             Code::Unauthenticated if !message.contains("--credential") => Broken::Refused(format!(
                 "{message}; give --credential a copy of agent.credential from the master's state directory"
             )),

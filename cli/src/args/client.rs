@@ -127,6 +127,17 @@ Example:
         #[command(flatten)]
         access: Access,
     },
+
+    /// Give up on a disconnected host, so that its revocable jobs can run elsewhere
+    ///
+    /// For operators. If its agent does come back, the tasks that it had are killed.
+    MarkGone {
+        /// A hostname or an agent's id
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
+        host: String,
+        #[command(flatten)]
+        access: Access,
+    },
 }
 
 #[derive(Debug, Args)]
@@ -138,9 +149,9 @@ pub struct Targets {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Finding the master")]
 pub struct Access {
-    /// HOST:PORT or a socket's path [default: GLEANER_MASTER, else the master on this host]
-    #[arg(long, value_name = "URL")]
-    pub master: Option<MasterAddress>,
+    /// HOST:PORT or a socket's path; of several, the leader [default: GLEANER_MASTER, else the master on this host]
+    #[arg(long, value_name = "URL,...", value_delimiter = ',')]
+    pub master: Vec<MasterAddress>,
     /// A file with a principal and its secret, for TCP [default: GLEANER_CREDENTIAL]
     #[arg(long, value_name = "FILE")]
     pub credential: Option<PathBuf>,
@@ -196,6 +207,9 @@ pub struct RunArgs {
     /// Fail when revoked, for a command that is not safe to run twice
     #[arg(long, help_heading = "Ending")]
     pub no_requeue: bool,
+    /// Start again when its host becomes unreachable, though it may still be running there
+    #[arg(long, conflicts_with = "no_requeue", help_heading = "Ending")]
+    pub requeue_unreachable: bool,
 
     /// Run on one of these hosts; no files are copied [default: this host]
     #[arg(long, value_name = "HOST,...", value_delimiter = ',', value_parser = values::name, help_heading = "Where and as whom")]

@@ -43,6 +43,16 @@ pub struct MasterArgs {
     pub listen: Option<SocketAddr>,
     #[command(flatten)]
     pub settings: MasterSettings,
+
+    /// Keep the state in this etcd, and take turns with the other masters there [default: one master, on SQLite]
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', value_parser = values::name, help_heading = "Several masters")]
+    pub etcd: Vec<String>,
+    /// What this cluster's keys in etcd start with [default: /gleaner]
+    #[arg(long, value_name = "PREFIX", value_parser = values::name, help_heading = "Several masters")]
+    pub etcd_prefix: Option<String>,
+    /// Where the other masters send clients while this one leads [default: from --listen]
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::name, help_heading = "Several masters")]
+    pub advertise: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -105,6 +115,9 @@ pub struct MasterSettings {
     /// An agent that is silent for this long is unreachable [default: 75s]
     #[arg(long, value_name = "DURATION", value_parser = values::positive_duration)]
     pub agent_timeout: Option<Duration>,
+    /// At most one agent becomes unreachable in this time; 0 for no limit [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    pub agent_removal_interval: Option<Duration>,
 }
 
 #[derive(Debug, Args)]

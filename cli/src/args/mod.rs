@@ -2,12 +2,14 @@
 
 mod client;
 mod daemon;
+mod state;
 mod values;
 
 use clap::{Parser, Subcommand};
 
 pub use client::{Access, ClientCommand, RunArgs};
 pub use daemon::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
+pub use state::{StateArgs, StateCommand};
 
 use crate::demo::Workload;
 
@@ -76,6 +78,16 @@ Example:
 
 {SETTINGS}"))]
     Agent(Box<AgentArgs>),
+
+    /// Back up the master's state, restore it, or move it between SQLite and etcd
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  gleaner state export backup.jsonl
+  gleaner state export - | gleaner state import --etcd a:2379,b:2379 -"
+    )]
+    State(StateCommand),
 }
 
 #[cfg(test)]

@@ -62,6 +62,17 @@ pub async fn remove(session: &Session, targets: &[String]) -> Result<u8> {
     Ok(for_each(targets, async |target| session.remove(target).await).await)
 }
 
+pub async fn mark_gone(session: &Session, host: String) -> Result<u8> {
+    let gone = session.mark_gone(host).await?;
+    say(format_args!(
+        "the agent on {} ({}) is gone, with {}",
+        gone.hostname,
+        gone.agent_id,
+        super::words::plural(gone.tasks, "task")
+    ));
+    Ok(exit::SUCCESS)
+}
+
 /// One failure does not spare the other targets.
 async fn for_each<T>(targets: &[String], act: impl AsyncFn(&str) -> Result<T>) -> u8 {
     let mut code = exit::SUCCESS;

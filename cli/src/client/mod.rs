@@ -6,6 +6,7 @@ mod commands;
 mod item_list;
 mod job;
 mod json;
+mod masters;
 mod notices;
 mod output;
 mod progress;
@@ -54,6 +55,9 @@ pub async fn execute(command: ClientCommand) -> Result<u8> {
             detach,
             access,
         } => commands::retry(&Session::open(access).await?, &task, failed, detach).await,
+        ClientCommand::MarkGone { host, access } => {
+            commands::mark_gone(&Session::open(access).await?, host).await
+        }
         ClientCommand::Rm { targets, access } => {
             commands::remove(&Session::open(access).await?, &targets.tasks).await
         }

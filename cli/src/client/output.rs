@@ -51,7 +51,10 @@ impl Reader {
                     chunk.iter().for_each(|chunk| self.advance(chunk));
                     return Ok(chunk);
                 }
-                Err(status) if is_broken_link(&status) => {
+                Err(status)
+                    if is_broken_link(&status)
+                        || gleaner_protocol::dial::is_not_leader(&status) =>
+                {
                     self.session
                         .await_master(&status)
                         .await

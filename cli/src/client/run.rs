@@ -85,6 +85,7 @@ fn describe(args: &RunArgs) -> Result<SubmitRequest> {
         grace_ms: args.grace.map(millis),
         retries: args.retries,
         no_requeue: args.no_requeue,
+        requeue_unreachable: args.requeue_unreachable,
         hosts: if hosts_defaulted {
             vec![node_name()]
         } else {

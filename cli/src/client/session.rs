@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use gleaner_protocol::client::control_client::ControlClient;
 use gleaner_protocol::client::{
-    Job, KillRequest, ListReply, ListRequest, RemoveRequest, RetryReply, RetryRequest, StatusReply,
-    StatusRequest, SubmitRequest, WatchReply, WatchRequest,
+    Job, KillRequest, ListReply, ListRequest, MarkGoneReply, MarkGoneRequest, RemoveRequest,
+    RetryReply, RetryRequest, StatusReply, StatusRequest, SubmitRequest, WatchReply, WatchRequest,
 };
 use gleaner_protocol::dial::{self, Connection, Credential, MasterAddress};
 use tonic::{Code, Response, Status};
 
+use super::masters::Masters;
 use super::words::millis;
 use crate::args::Access;
 use crate::terminal::say;
@@ -28,8 +29,9 @@ pub type Control = ControlClient<Connection>;
 
 #[derive(Clone)]
 pub struct Session {
-    control: Control,
-    address: MasterAddress,
+    masters: Arc<Masters>,
+    /// To the master that led when last asked.
+    control: Arc<Mutex<Control>>,
     /// Shared, so that concurrent calls speak of an outage once and give up together.
     outage: Arc<Mutex<Option<Outage>>>,
 }
@@ -46,28 +48,36 @@ impl Session {
             .as_deref()
             .map(Credential::read)
             .transpose()?;
-        let address = access.master.or_else(dial::find_local_master).context(
-            "no master is running on this host; start one with `gleaner up`, \
-             or name one with --master or GLEANER_MASTER",
-        )?;
-        Self::connect(address, credential.as_ref()).await
+        let mut addresses = access.master;
+        if addresses.is_empty() {
+            addresses.push(dial::find_local_master().context(
+                "no master is running on this host; start one with `gleaner up`, \
+                 or name one with --master or GLEANER_MASTER",
+            )?);
+        }
+        Self::connect(addresses, credential).await
     }
 
-    pub async fn connect(address: MasterAddress, credential: Option<&Credential>) -> Result<Self> {
-        let connection = dial::connect(&address, credential).await.map_err(|error| {
-            anyhow!("{error}; check --master or GLEANER_MASTER, or start one with `gleaner up`")
-        })?;
-        // A list is as long as the user's own jobs make it.
-        let control = ControlClient::new(connection).max_decoding_message_size(usize::MAX);
+    pub async fn connect(
+        addresses: Vec<MasterAddress>,
+        credential: Option<Credential>,
+    ) -> Result<Self> {
+        let masters = Masters {
+            addresses,
+            credential,
+        };
         Ok(Self {
-            control,
-            address,
+            control: Arc::new(Mutex::new(masters.connect().await?)),
+            masters: Arc::new(masters),
             outage: Arc::default(),
         })
     }
 
     pub fn control(&self) -> Control {
-        self.control.clone()
+        self.control
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     pub async fn submit(&self, request: SubmitRequest) -> Result<Job> {
@@ -148,6 +158,11 @@ impl Session {
         .await
     }
 
+    pub async fn mark_gone(&self, host: String) -> Result<MarkGoneReply> {
+        self.once(self.control().mark_gone(MarkGoneRequest { host }))
+            .await
+    }
+
     async fn once<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
         within_deadline(call)
             .await
@@ -165,6 +180,14 @@ impl Session {
                 Ok(reply) => {
                     self.note_contact();
                     return Ok(reply);
+                }
+                // The one master that was named is a follower, and waiting will not change that.
+                Err(status)
+                    if dial::is_not_leader(&status)
+                        && self.masters.addresses.len() == 1
+                        && !self.is_in_outage() =>
+                {
+                    return Err(self.explain(&status));
                 }
                 Err(status) if is_broken_link(&status) || status.code() == Code::Unavailable => {
                     self.await_master(&status).await?;
@@ -189,13 +212,23 @@ impl Session {
                 outage.announced = true;
                 say(format_args!(
                     "the master at {} does not answer; trying again for up to {} s",
-                    self.address,
+                    self.masters,
                     PATIENCE.as_secs()
                 ));
             }
         }
         tokio::time::sleep(RETRY_INTERVAL).await;
+        if let Some(leader) = self.masters.look_again().await {
+            *self.control.lock().unwrap_or_else(PoisonError::into_inner) = leader;
+        }
         Ok(())
+    }
+
+    fn is_in_outage(&self) -> bool {
+        self.outage
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .is_some()
     }
 
     pub fn note_contact(&self) {
@@ -220,7 +253,7 @@ impl Session {
             .map_or(status.message().to_owned(), ToString::to_string);
         anyhow!(
             "no answer from a gleaner master at {}: {cause}",
-            self.address
+            self.masters
         )
     }
 }

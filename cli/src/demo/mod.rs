@@ -43,7 +43,7 @@ pub async fn run() -> Result<u8> {
     let mut both = start(dir.path()).await?;
     let perform = async {
         both.registered().await?;
-        let session = Session::connect(both.address(), None).await?;
+        let session = Session::connect(vec![both.address()], None).await?;
         tokio::select! {
             told = story::tell(&session, dir.path()) => told,
             failure = both.failed() => Err(failure),

@@ -20,6 +20,7 @@ pub use self::address::{MasterAddress, default_socket, find_local_master};
 pub use self::credential::{Credential, CredentialError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// What a generated client is built on. Clones share one connection, which is dialled again
@@ -97,6 +98,9 @@ async fn open(address: &MasterAddress) -> Result<Channel, tonic::transport::Erro
                 .tcp_keepalive(Some(KEEPALIVE))
                 .tcp_keepalive_interval(Some(KEEPALIVE))
                 .tcp_keepalive_retries(Some(3))
+                // The kernel answers for a master that is paused; only the master answers these.
+                .http2_keep_alive_interval(PING_INTERVAL)
+                .keep_alive_timeout(2 * PING_INTERVAL)
                 .connect()
                 .await
         }
