@@ -18,6 +18,15 @@ mod qos;
 mod startup;
 mod task;
 
+/// What `tests/simulation` drives. It is no part of the API.
+#[doc(hidden)]
+pub mod cores {
+    pub use crate::lending::reporter::Reporter;
+    pub use crate::qos::{Borrower, Correction, HeadroomPolicy, QosPolicy, Situation, margin_for};
+    pub use crate::task::driver::drive;
+    pub use crate::task::{Enrolled, Machine, Origin, Record, Refusal, Registry, Room};
+}
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +41,7 @@ pub use error::{Failure, StartError};
 use link::Link;
 use node::Node;
 use startup::Prepared;
-use task::Enrolled;
+use task::{Enrolled, ThisMachine};
 
 /// Beyond the grace, for the kills and for the master to acknowledge them.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
@@ -200,7 +209,7 @@ async fn drive_containers(
     recovered: Vec<Enrolled>,
     mut newcomers: mpsc::UnboundedReceiver<Enrolled>,
 ) -> Failure {
-    let drive = |enrolled| task::driver::drive(Arc::clone(&node), enrolled);
+    let drive = |enrolled| task::driver::drive(ThisMachine::new(Arc::clone(&node)), enrolled);
     let mut drivers: JoinSet<()> = recovered.into_iter().map(drive).collect();
     loop {
         tokio::select! {

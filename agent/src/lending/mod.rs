@@ -2,7 +2,7 @@
 
 mod meter;
 pub(crate) mod regular;
-mod reporter;
+pub(crate) mod reporter;
 mod sampler;
 pub(crate) mod tiers;
 

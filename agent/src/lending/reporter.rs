@@ -12,7 +12,7 @@ const SMALL_RISE_HOLD: Duration = Duration::from_secs(30);
 /// The reported pool stands one band below the estimate, so that noise within the band moves
 /// nothing, and never above it.
 #[derive(Debug)]
-pub(crate) struct Reporter {
+pub struct Reporter {
     cpu: Level,
     memory: Level,
     exact: bool,

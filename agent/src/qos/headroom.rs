@@ -16,14 +16,14 @@ const SHORTEST_POLL: Duration = Duration::from_millis(4);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
 /// The headroom below which revocable containers are killed.
-pub(crate) fn margin_for(capacity_bytes: u64) -> u64 {
+pub fn margin_for(capacity_bytes: u64) -> u64 {
     (capacity_bytes / 50)
         .clamp(64 * MIB, 2 * GIB)
         .min(capacity_bytes / 8)
 }
 
 #[derive(Debug)]
-pub(crate) struct HeadroomPolicy {
+pub struct HeadroomPolicy {
     capacity_bytes: u64,
     margin: u64,
     /// The margin, or less after a kill that left its memory behind.

@@ -5,10 +5,10 @@ pub(crate) mod watchdog;
 
 use std::time::Duration;
 
-pub(crate) use headroom::{HeadroomPolicy, margin_for};
+pub use headroom::{HeadroomPolicy, margin_for};
 
 /// Pure. Times are since any fixed origin.
-pub(crate) trait QosPolicy: Send {
+pub trait QosPolicy: Send {
     /// Sees every reading of the headroom, and says whether the containers are worth reading.
     fn is_concerned(&mut self, headroom_bytes: u64) -> bool;
 
@@ -18,7 +18,7 @@ pub(crate) trait QosPolicy: Send {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Situation {
+pub struct Situation {
     /// Read after the containers, so that memory being freed is never missed by both.
     pub headroom_bytes: u64,
     pub revocable: Vec<Borrower>,
@@ -26,7 +26,7 @@ pub(crate) struct Situation {
 
 /// A revocable container whose memory is known.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Borrower {
+pub struct Borrower {
     /// Rises with the time of launch.
     pub key: u64,
     pub working_set_bytes: u64,
@@ -35,6 +35,6 @@ pub(crate) struct Borrower {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Correction {
+pub enum Correction {
     Kill { key: u64, why: String },
 }

@@ -8,7 +8,7 @@ use super::record::Holding;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Room {
+pub struct Room {
     pub capacity: u64,
     pub regular_total: u64,
     /// The regular memory of the containers already admitted.

@@ -1,13 +1,13 @@
 //! Stored updates that the master has not acknowledged. Pure.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use gleaner_protocol::ids::ContainerId;
 use gleaner_protocol::link::Update;
 
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
-    waiting: HashMap<ContainerId, Waiting>,
+    waiting: BTreeMap<ContainerId, Waiting>,
     /// Containers that may have something unsent.
     queue: VecDeque<ContainerId>,
 }

@@ -21,7 +21,7 @@ pub(crate) enum End {
 
 /// Why a command never ran.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Refusal {
+pub struct Refusal {
     pub reason: Reason,
     pub message: String,
 }

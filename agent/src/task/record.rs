@@ -8,7 +8,7 @@ use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Record {
+pub struct Record {
     pub desired: Container,
     /// Fixed at launch, whatever is desired later.
     pub tier: Tier,
@@ -25,7 +25,7 @@ pub(crate) struct Record {
 
 /// Where the request came from. It is stored so that a launch can go on without the master.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Origin {
+pub struct Origin {
     /// This host's key at the time, which a reboot changes.
     pub host_key: String,
     /// The master's account, if the master is on this host.
@@ -33,14 +33,14 @@ pub(crate) struct Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Stopping {
+pub struct Stopping {
     pub cause: StopCause,
     pub kill_at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum StopCause {
+pub enum StopCause {
     Requested,
     TimedOut,
     /// With the readings behind it.
@@ -84,7 +84,7 @@ impl Record {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Holding {
+pub struct Holding {
     pub tier: Tier,
     pub size: Size,
     /// The part of `size` that is not from the pool.

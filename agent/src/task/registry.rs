@@ -1,7 +1,7 @@
 //! The containers that the agent knows, as the link, the sampler and QoS see them. Its lock is
 //! never held across I/O.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use gleaner_isolator::{self as isolator, Reading, Tier};
@@ -17,35 +17,34 @@ use super::outcome::Refusal;
 use super::record::{Holding, Origin, Record};
 use crate::bell::lock;
 
-#[derive(Default)]
-pub(crate) struct Registry {
-    table: Mutex<Table>,
+/// `H` is the handle on a launched container.
+pub struct Registry<H = isolator::Container> {
+    table: Mutex<Table<H>>,
     update_waits: Notify,
 }
 
-#[derive(Default)]
-struct Table {
-    entries: HashMap<ContainerId, Entry>,
+struct Table<H> {
+    entries: BTreeMap<ContainerId, Entry<H>>,
     outbox: Outbox,
     last_key: u64,
     revocable_launches: u32,
     closed: bool,
 }
 
-struct Entry {
+struct Entry<H> {
     key: u64,
     desired: Container,
     inbox: mpsc::UnboundedSender<Event>,
     stage: watch::Sender<Stage>,
     /// From admission until the processes are gone.
     holding: Option<Holding>,
-    handle: Option<Arc<isolator::Container>>,
+    handle: Option<Arc<H>>,
     peak_mem_bytes: Option<u64>,
     discard: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub enum Stage {
     Waiting,
     Launched,
     /// Its terminal update is in the outbox, or was.
@@ -53,16 +52,31 @@ pub(crate) enum Stage {
 }
 
 /// A container that needs a driver.
-pub(crate) struct Enrolled {
+pub struct Enrolled<H = isolator::Container> {
     pub(super) record: Record,
     pub(super) inbox: mpsc::UnboundedReceiver<Event>,
     /// Set if an earlier run of the agent left the record.
     pub(super) recovered: bool,
-    pub(super) handle: Option<Arc<isolator::Container>>,
+    pub(super) handle: Option<Arc<H>>,
 }
 
-impl Table {
-    fn enrol(&mut self, record: &Record) -> (&mut Entry, mpsc::UnboundedReceiver<Event>) {
+impl<H> Default for Registry<H> {
+    fn default() -> Self {
+        Self {
+            table: Mutex::new(Table {
+                entries: BTreeMap::new(),
+                outbox: Outbox::default(),
+                last_key: 0,
+                revocable_launches: 0,
+                closed: false,
+            }),
+            update_waits: Notify::new(),
+        }
+    }
+}
+
+impl<H> Table<H> {
+    fn enrol(&mut self, record: &Record) -> (&mut Entry<H>, mpsc::UnboundedReceiver<Event>) {
         let (sender, inbox) = mpsc::unbounded_channel();
         self.last_key += 1;
         let entry = Entry {
@@ -85,7 +99,7 @@ impl Table {
     }
 }
 
-impl Entry {
+impl<H> Entry<H> {
     /// A driver that has gone has nothing left to hear.
     fn tell(&self, event: Event) {
         drop(self.inbox.send(event));
@@ -97,9 +111,9 @@ impl Entry {
 }
 
 /// For start-up and shutdown.
-impl Registry {
+impl<H> Registry<H> {
     /// `handle` is the container as the isolator found it, unless the record has ended.
-    pub fn recover(&self, record: Record, handle: Option<isolator::Container>) -> Enrolled {
+    pub fn recover(&self, record: Record, handle: Option<H>) -> Enrolled<H> {
         let mut table = lock(&self.table);
         record
             .unacknowledged
@@ -144,8 +158,8 @@ impl Registry {
 }
 
 /// For the link.
-impl Registry {
-    pub fn desire(&self, container: Container, origin: &Origin) -> Option<Enrolled> {
+impl<H> Registry<H> {
+    pub fn desire(&self, container: Container, origin: &Origin) -> Option<Enrolled<H>> {
         let mut table = lock(&self.table);
         if let Some(entry) = table.entries.get_mut(&container.id) {
             if container.generation > entry.desired.generation {
@@ -191,10 +205,14 @@ impl Registry {
         self.update_waits.notify_one();
     }
 
+    pub fn next_unsent(&self) -> Option<Update> {
+        lock(&self.table).outbox.next_unsent()
+    }
+
     /// Cancel safe.
     pub async fn next_update(&self) -> Update {
         loop {
-            if let Some(update) = lock(&self.table).outbox.next_unsent() {
+            if let Some(update) = self.next_unsent() {
                 return update;
             }
             self.update_waits.notified().await;
@@ -227,7 +245,7 @@ impl Registry {
 }
 
 /// For the sampler, QoS and the collector.
-impl Registry {
+impl<H> Registry<H> {
     pub fn holdings(&self) -> Vec<(u64, Holding)> {
         lock(&self.table)
             .entries
@@ -253,6 +271,17 @@ impl Registry {
         lock(&self.table).entries.contains_key(id)
     }
 
+    /// The cause is in the driver's inbox before the caller can kill, so the driver cannot take
+    /// the death for a failure.
+    pub fn preempt(&self, key: u64, why: String) -> Option<Arc<H>> {
+        let table = lock(&self.table);
+        let entry = table.entries.values().find(|entry| entry.key == key)?;
+        entry.tell(Event::Preempted(why));
+        entry.handle.clone()
+    }
+}
+
+impl Registry {
     /// Also notes each container's peak.
     pub fn read_containers(&self, wanted: impl Fn(Tier) -> bool) -> Vec<(u64, Tier, Reading)> {
         let handles: Vec<_> = lock(&self.table)
@@ -274,26 +303,12 @@ impl Registry {
         };
         readings.into_iter().filter_map(note_peak).collect()
     }
-
-    /// The cause is in the driver's inbox before the caller can kill, so the driver cannot take
-    /// the death for a failure.
-    pub fn preempt(&self, key: u64, why: String) -> Option<Arc<isolator::Container>> {
-        let table = lock(&self.table);
-        let entry = table.entries.values().find(|entry| entry.key == key)?;
-        entry.tell(Event::Preempted(why));
-        entry.handle.clone()
-    }
 }
 
 /// For a container's own driver.
-impl Registry {
+impl<H> Registry<H> {
     /// Checks and holds in one step, so that two launches cannot count on the same memory.
-    pub(super) fn admit(
-        &self,
-        id: &ContainerId,
-        holding: Holding,
-        room: Room,
-    ) -> Result<(), Refusal> {
+    pub fn admit(&self, id: &ContainerId, holding: Holding, room: Room) -> Result<(), Refusal> {
         let mut table = lock(&self.table);
         let others = table.entries.iter().filter(|(other, _)| *other != id);
         let regular_held = others
@@ -313,7 +328,7 @@ impl Registry {
         Ok(())
     }
 
-    pub(super) fn launched(&self, id: &ContainerId, handle: &Arc<isolator::Container>) {
+    pub(super) fn launched(&self, id: &ContainerId, handle: &Arc<H>) {
         if let Some(entry) = lock(&self.table).entries.get_mut(id) {
             entry.handle = Some(Arc::clone(handle));
             entry.stage.send_replace(Stage::Launched);
@@ -340,7 +355,7 @@ impl Registry {
     }
 
     /// Returns whether its sandbox and output are to be discarded.
-    pub(super) fn forget(&self, id: &ContainerId) -> bool {
+    pub fn forget(&self, id: &ContainerId) -> bool {
         lock(&self.table)
             .entries
             .remove(id)

@@ -1,0 +1,144 @@
+//! All that a container's driver asks of the clock, the disk and the kernel.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gleaner_isolator::{self as isolator, State};
+use gleaner_protocol::ids::ContainerId;
+use gleaner_protocol::time::Timestamp;
+
+use super::launch::launch;
+use super::outcome::Refusal;
+use super::record::Record;
+use super::registry::Registry;
+use crate::changes::Changes;
+use crate::disk::collector;
+use crate::node::{Node, blocking};
+
+/// Each driver has its own. The calls on a handle mean what [`isolator::Container`]'s do.
+#[expect(async_fn_in_trait, reason = "the simulation's futures are not Send")]
+pub trait Machine {
+    type Handle;
+
+    fn registry(&self) -> &Registry<Self::Handle>;
+    fn host_key(&self) -> &str;
+    /// Wall time that does not step, so that setting the clock fires no deadline.
+    fn now(&self) -> Timestamp;
+    async fn sleep(&self, time: Duration);
+
+    /// Chooses the container that [`Self::changed`] waits on.
+    fn watch(&mut self, handle: Option<&Self::Handle>);
+    /// The caller must then ask for the state. Cancel safe.
+    async fn changed(&self);
+    async fn state(&self, handle: Arc<Self::Handle>) -> Result<State, String>;
+
+    async fn launch(&self, record: Record) -> Result<Self::Handle, Refusal>;
+    async fn terminate(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
+    async fn kill(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
+    async fn destroy(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
+    async fn close_sandbox(&self, id: ContainerId);
+
+    async fn store(&self, record: Record) -> Result<(), String>;
+    /// Removes the record, and then the registry's entry.
+    async fn forget(&self, id: ContainerId);
+}
+
+pub(crate) struct ThisMachine {
+    node: Arc<Node>,
+    wall: Timestamp,
+    since: Instant,
+    changes: Changes,
+}
+
+impl ThisMachine {
+    pub fn new(node: Arc<Node>) -> Self {
+        Self {
+            node,
+            wall: Timestamp::now(),
+            since: Instant::now(),
+            changes: Changes::default(),
+        }
+    }
+}
+
+async fn ask<T: Send + 'static>(
+    handle: Arc<isolator::Container>,
+    call: fn(&isolator::Container) -> isolator::Result<T>,
+) -> Result<T, String> {
+    blocking(move || call(&handle).map_err(|error| error.to_string())).await
+}
+
+impl Machine for ThisMachine {
+    type Handle = isolator::Container;
+
+    fn registry(&self) -> &Registry {
+        &self.node.registry
+    }
+
+    fn host_key(&self) -> &str {
+        &self.node.host_key
+    }
+
+    fn now(&self) -> Timestamp {
+        self.wall + self.since.elapsed()
+    }
+
+    async fn sleep(&self, time: Duration) {
+        tokio::time::sleep(time).await;
+    }
+
+    fn watch(&mut self, handle: Option<&Self::Handle>) {
+        self.changes = Changes::on(handle.and_then(|handle| handle.events().ok()));
+    }
+
+    async fn changed(&self) {
+        self.changes.next().await;
+    }
+
+    async fn state(&self, handle: Arc<Self::Handle>) -> Result<State, String> {
+        ask(handle, isolator::Container::state).await
+    }
+
+    async fn launch(&self, record: Record) -> Result<Self::Handle, Refusal> {
+        self.node.blocking(move |node| launch(node, &record)).await
+    }
+
+    async fn terminate(&self, handle: Arc<Self::Handle>) -> Result<(), String> {
+        ask(handle, isolator::Container::terminate).await
+    }
+
+    async fn kill(&self, handle: Arc<Self::Handle>) -> Result<(), String> {
+        ask(handle, isolator::Container::kill).await
+    }
+
+    async fn destroy(&self, handle: Arc<Self::Handle>) -> Result<(), String> {
+        ask(handle, isolator::Container::destroy).await
+    }
+
+    async fn close_sandbox(&self, id: ContainerId) {
+        let close = move |node: &Node| node.sandboxes.close(&id);
+        if let Err(error) = self.node.blocking(close).await {
+            tracing::warn!("{error}");
+        }
+    }
+
+    async fn store(&self, record: Record) -> Result<(), String> {
+        let store = move |node: &Node| node.state.store(&record);
+        self.node.blocking(store).await.map_err(|error| {
+            self.node.bells.collector.ring();
+            error.to_string()
+        })
+    }
+
+    async fn forget(&self, id: ContainerId) {
+        let forget = move |node: &Node| {
+            if let Err(error) = node.state.forget(&id) {
+                tracing::warn!("{error}");
+            }
+            if node.registry.forget(&id) {
+                collector::discard(node, &id);
+            }
+        };
+        self.node.blocking(forget).await;
+    }
+}
