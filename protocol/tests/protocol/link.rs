@@ -1,0 +1,205 @@
+//! Every message of the agent link arrives as it was sent.
+
+use std::time::Duration;
+
+use gleaner_protocol::attributes::parse_attributes;
+use gleaner_protocol::ids::ContainerId;
+use gleaner_protocol::link::{
+    AgentInfo, Applied, Hello, Output, ReadOutput, ToAgent, ToMaster, Update, Usage, Welcome, wire,
+};
+use gleaner_protocol::resources::Resources;
+use gleaner_protocol::size::Size;
+use gleaner_protocol::task::{
+    Command, Container, Exit, Goal, Limits, LocalUser, MemoryLimit, Reason, Status, TaskSpec,
+    TaskState, User,
+};
+use gleaner_protocol::time::Timestamp;
+use prost::Message;
+
+use crate::assert_refused;
+
+fn size(n: u64) -> Size {
+    Size {
+        millicpus: n,
+        mem_bytes: n * 1_000_003,
+    }
+}
+
+fn id() -> ContainerId {
+    ContainerId::from_number(7)
+}
+
+fn container(goal: Goal, memory: MemoryLimit) -> Container {
+    Container {
+        id: id(),
+        generation: 2,
+        goal,
+        resources: Resources::revocable_of(size(333)) + &"ports(a):[1-2]".parse().unwrap(),
+        limits: Limits {
+            millicpus: Some(0),
+            memory,
+        },
+        task: TaskSpec {
+            framework_id: "framework".parse().unwrap(),
+            task_id: "task".parse().unwrap(),
+            name: "name".into(),
+            role: "a".into(),
+            command: Command {
+                program: "program".into(),
+                argv: vec!["".into(), vec![0xff].into()],
+                environment: vec![("NAME".into(), "value".into())],
+                workdir: Some("".into()),
+                umask: Some(0),
+            },
+            user: User {
+                name: "ann".into(),
+                local: Some(LocalUser { uid: 0, gid: 3 }),
+            },
+            timeout: Some(Duration::MAX),
+            grace: Duration::from_nanos(1),
+            keep_output: true,
+            follower_expected: false,
+        },
+    }
+}
+
+fn update(exit: Option<Exit>) -> ToMaster {
+    let status =
+        Status::new(TaskState::Gone, Timestamp::from_nanos(5)).because(Reason::Preempted, "why");
+    ToMaster::Update(Update {
+        container_id: id(),
+        sequence: 3,
+        status: Status {
+            exit,
+            peak_mem_bytes: Some(0),
+            ..status
+        },
+        applied: Some(Applied {
+            generation: 4,
+            resources: Resources::regular_of(size(5)),
+        }),
+    })
+}
+
+#[test]
+fn messages_to_the_master_survive() {
+    let hello = Hello {
+        link_version: 1,
+        agent_id: "agent".parse().unwrap(),
+        key: "key".into(),
+        info: AgentInfo {
+            hostname: "host".into(),
+            node_name: "node".into(),
+            port: 5051,
+            version: "version".into(),
+            resources: "cpus:2;zones:{a}".parse().unwrap(),
+            attributes: parse_attributes("a:1.5;b:[1-2];c:{x};d:text").unwrap(),
+            capacity: size(1),
+            largest_pool: size(2),
+            estimator: "estimator".into(),
+            isolation: "isolation".into(),
+        },
+        pool: Some(Size::default()),
+        containers: vec![container(Goal::Run, MemoryLimit::AtSize)],
+    };
+    let output = Output {
+        reader: 1,
+        stdout: "out".into(),
+        stderr: "err".into(),
+        stdout_dropped: 2,
+        stderr_dropped: 3,
+        last: true,
+        error: Some(String::new()),
+    };
+    let usage = Usage {
+        query: 1,
+        host_load: Some(size(0)),
+        guaranteed: Some(size(1)),
+        revocable: None,
+        cache_bytes: Some(0),
+        containers: vec![(id(), size(2))],
+        warnings: vec!["warning".into()],
+    };
+    for message in [
+        ToMaster::Hello(Box::new(hello)),
+        ToMaster::Heartbeat,
+        ToMaster::Pool(size(0)),
+        update(None),
+        update(Some(Exit::Code(0))),
+        update(Some(Exit::Signal(9))),
+        ToMaster::Output(output),
+        ToMaster::Usage(usage),
+    ] {
+        let bytes = wire::ToMaster::from(message.clone()).encode_to_vec();
+        assert_eq!(
+            wire::ToMaster::decode(&*bytes).unwrap().try_into(),
+            Ok(message)
+        );
+    }
+}
+
+#[test]
+fn messages_to_the_agent_survive() {
+    let stop = Goal::Stop {
+        grace: Duration::ZERO,
+    };
+    for message in [
+        ToAgent::Welcome(Welcome {
+            link_version: 1,
+            heartbeat_interval: Duration::from_millis(1500),
+            host_key: "key".into(),
+            master_uid: 2,
+        }),
+        ToAgent::Heartbeat,
+        ToAgent::Desire(Box::new(container(stop, MemoryLimit::Bytes(0)))),
+        ToAgent::Desire(Box::new(container(Goal::Run, MemoryLimit::Unlimited))),
+        ToAgent::Acknowledge {
+            container_id: id(),
+            sequence: 1,
+        },
+        ToAgent::ReadOutput(ReadOutput {
+            reader: 1,
+            container_id: id(),
+            follow: true,
+            stdout_offset: 2,
+            stderr_offset: 3,
+        }),
+        ToAgent::CloseOutput { reader: 1 },
+        ToAgent::Discard(vec![id()]),
+        ToAgent::QueryUsage { query: 1 },
+    ] {
+        let bytes = wire::ToAgent::from(message.clone()).encode_to_vec();
+        assert_eq!(
+            wire::ToAgent::decode(&*bytes).unwrap().try_into(),
+            Ok(message)
+        );
+    }
+}
+
+#[test]
+fn a_newer_peers_message_can_be_skipped_but_a_bad_one_cannot() {
+    let newer = wire::ToAgent::decode(b"\x7a\x00".as_slice()).unwrap();
+    assert!(ToAgent::try_from(newer).unwrap_err().is_unknown_message());
+
+    let discard = wire::Discard {
+        container_ids: vec!["..".into()],
+    };
+    let bad = ToAgent::try_from(wire::ToAgent {
+        message: Some(wire::to_agent::Message::Discard(discard)),
+    });
+    assert!(!bad.as_ref().unwrap_err().is_unknown_message());
+    assert_refused(bad, "discard.container_ids[0]");
+}
+
+#[test]
+fn a_newer_peers_reason_does_not_lose_the_status() {
+    let status = wire::Status {
+        state: wire::TaskState::Failed.into(),
+        reason: 999,
+        ..Default::default()
+    };
+    assert_eq!(
+        status.try_into(),
+        Ok(Status::new(TaskState::Failed, Timestamp::default()))
+    );
+}
