@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gleaner_protocol::attributes::Attribute;
 use gleaner_protocol::dial::{Credential, MasterAddress};
-use gleaner_protocol::resources::Resources;
+use gleaner_protocol::resources::Resource;
 use gleaner_protocol::size::{MIB, PartialSize, Size};
 
 use crate::StartError;
@@ -29,7 +29,7 @@ pub struct Config {
     pub hostname: Option<String>,
     /// The regular resources. Standard ones that are left out are detected, so this is a list:
     /// a sum would lose `cpus:0`.
-    pub resources: Option<Resources>,
+    pub resources: Option<Vec<Resource>>,
     /// Puts the tiers under a parent with these limits.
     pub capacity: Option<PartialSize>,
     pub attributes: Vec<Attribute>,
@@ -125,7 +125,7 @@ impl Config {
             !self
                 .resources
                 .iter()
-                .flat_map(Resources::iter)
+                .flatten()
                 .any(|resource| resource.revocable),
             "--resources lists regular resources only; to set the pool, use --fixed-pool",
         )?;

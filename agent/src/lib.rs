@@ -117,15 +117,18 @@ impl Agent {
         self.address
     }
 
-    /// Resolves when a master has welcomed the agent, or has refused it for good. In that case
-    /// [`Self::failed`] says why.
-    pub async fn registered(&self) {
-        drop(
-            self.registered
-                .clone()
-                .wait_for(|registered| *registered)
-                .await,
-        );
+    /// Resolves when a master has welcomed the agent, or the agent has failed.
+    pub async fn registered(&mut self) -> Result<(), Failure> {
+        let welcomed = self
+            .registered
+            .wait_for(|registered| *registered)
+            .await
+            .is_ok();
+        if welcomed {
+            Ok(())
+        } else {
+            Err(self.failed().await)
+        }
     }
 
     /// Resolves only if the agent cannot go on. It should then be stopped. Cancel safe.

@@ -120,7 +120,7 @@ impl Both {
 
     pub async fn registered(&mut self) -> Result<()> {
         tokio::select! {
-            () = self.agent.registered() => Ok(()),
+            outcome = self.agent.registered() => outcome.context("the agent failed"),
             failure = self.master.failed() => Err(anyhow!(failure).context("the master failed")),
         }
     }

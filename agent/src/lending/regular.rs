@@ -21,12 +21,7 @@ pub(crate) struct Findings {
 
 /// Returns warnings too.
 pub(crate) fn total(config: &Config, found: Findings) -> (Resources, Vec<String>) {
-    let given = &config
-        .resources
-        .iter()
-        .flat_map(Resources::iter)
-        .cloned()
-        .collect::<Vec<_>>();
+    let given = config.resources.as_deref().unwrap_or_default();
     let mut detected =
         Resources::regular_of((found.capacity - reserve(config, found)).most(found.held));
     let disk = found
@@ -105,6 +100,7 @@ fn excesses(flag: &str, promised: Size, capacity: Size) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use gleaner_protocol::resources::parse_list;
     use gleaner_protocol::size::parse_partial;
 
     use super::*;
@@ -171,12 +167,12 @@ mod tests {
     fn only_what_is_omitted_is_detected() {
         check(
             HOST,
-            |config| config.resources = "cpus:1;gpus:1".parse().ok(),
-            "cpus:1;mem:1420;gpus:1;",
+            |config| config.resources = parse_list("cpus:0;gpus:1").ok(),
+            "mem:1420;gpus:1;",
         );
         let warnings = check(
             HOST,
-            |config| config.resources = "cpus(a):8".parse().ok(),
+            |config| config.resources = parse_list("cpus(a):8").ok(),
             "cpus(a):8;mem:1420;",
         );
         assert!(warnings[0].contains("promises 8 CPUs"), "{warnings:?}");

@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, Args, ValueEnum};
 use gleaner_protocol::attributes::{Attribute, parse_attributes};
 use gleaner_protocol::dial::MasterAddress;
-use gleaner_protocol::resources::Resources;
+use gleaner_protocol::resources::{Resource, parse_list};
 use gleaner_protocol::size::{PartialSize, parse_partial};
 use tracing::level_filters::LevelFilter;
 
@@ -17,6 +17,7 @@ use super::values;
 
 /// An alias, so that clap reads the whole list from one value.
 type Attributes = Vec<Attribute>;
+type Resources = Vec<Resource>;
 
 #[derive(Debug, Args)]
 pub struct UpArgs {
@@ -114,7 +115,7 @@ pub struct AgentSettings {
     #[arg(long, value_name = "PAIRS", value_parser = parse_partial)]
     pub capacity: Option<PartialSize>,
     /// The regular resources, as in 'cpus:2;mem:1024' [default: capacity less the host's reserve]
-    #[arg(long, value_name = "PAIRS")]
+    #[arg(long, value_name = "PAIRS", value_parser = parse_list)]
     pub resources: Option<Resources>,
     /// Offer no regular CPU or memory, so that only revocable tasks run
     #[arg(long, switch())]
