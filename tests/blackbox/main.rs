@@ -39,7 +39,9 @@ mod flags;
 mod hosts;
 mod isolation;
 mod jobs;
+mod lending;
 mod placement;
+mod restart;
 mod workloads;
 
 use std::process::ExitCode;
@@ -60,6 +62,8 @@ fn main() -> ExitCode {
     all.extend(hosts::tests());
     all.extend(isolation::tests());
     all.extend(jobs::tests());
+    all.extend(lending::tests());
     all.extend(placement::tests());
+    all.extend(restart::tests());
     harness::run(all)
 }
