@@ -191,7 +191,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "DURATION", value_parser = values::duration, allow_hyphen_values = true, help_heading = "Ending")]
     pub grace: Option<Duration>,
     /// Run again up to N times after a failure; being revoked costs none
-    #[arg(long, value_name = "N", default_value = "0", value_parser = values::count, allow_negative_numbers = true, help_heading = "Ending")]
+    #[arg(long, value_name = "N", default_value = "0", hide_default_value = true, value_parser = values::count, allow_negative_numbers = true, help_heading = "Ending")]
     pub retries: u32,
     /// Fail when revoked, for a command that is not safe to run twice
     #[arg(long, help_heading = "Ending")]

@@ -1,7 +1,7 @@
 //! Ties a job's life to this process: what Ctrl-C, a lost terminal and a closed pipe do to it.
 
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use gleaner_protocol::client::{Job, Kind};
@@ -121,7 +121,17 @@ async fn stop(
         ));
         ended.await
     };
-    let impatience = async { while signals.next().await == Interruption::Hangup {} };
+    let began = Instant::now();
+    let impatience = async {
+        loop {
+            match signals.next().await {
+                Interruption::CtrlC => break,
+                // `timeout` sends one to its child, and at once another to the whole group.
+                Interruption::Terminate if began.elapsed() > QUIET_STOP => break,
+                _ => {}
+            }
+        }
+    };
     let ended = tokio::select! {
         ended = alongside(politely, last_output) => ended.is_ok(),
         () = impatience => {

@@ -1,7 +1,9 @@
 //! The list that `--each` reads.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -44,7 +46,20 @@ pub fn read(path: &Path, null_ended: bool) -> Result<Vec<Vec<u8>>> {
             lines(&bytes)
         }
     };
-    read().with_context(|| format!("cannot read the --each list from {name}"))
+    let items = read().with_context(|| format!("cannot read the --each list from {name}"))?;
+    if let Some(item) = items.iter().find(|item| is_padded_file_name(item)) {
+        say(format_args!(
+            "the spaces around {:?} are kept, but the file has none",
+            String::from_utf8_lossy(item)
+        ));
+    }
+    Ok(items)
+}
+
+/// A name may really begin or end with a space, so none is trimmed; the disk tells which was meant.
+fn is_padded_file_name(item: &[u8]) -> bool {
+    let exists = |name| Path::new(OsStr::from_bytes(name)).exists();
+    item.trim_ascii() != item && exists(item.trim_ascii()) && !exists(item)
 }
 
 /// Every byte but NUL belongs to an item.
@@ -134,6 +149,12 @@ mod tests {
             null_ended_items(b"a\r\n\0 \0\0").unwrap(),
             [&b"a\r\n"[..], b" "]
         );
+    }
+
+    #[test]
+    fn padding_is_noticed_only_when_it_hides_a_file() {
+        assert!(is_padded_file_name(b"/dev/null "));
+        assert!(!is_padded_file_name(b"/dev/null") && !is_padded_file_name(b" some words "));
     }
 
     #[test]

@@ -19,9 +19,9 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// For any one step. A working demo needs seconds.
 const PATIENCE: Duration = Duration::from_secs(90);
 /// A change of this many MiB earns a row of its own.
-const WORTH_A_ROW: u64 = 56;
-/// The shortest time between two such rows, which lets a task finish taking its memory.
-const ROW_GAP: Duration = Duration::from_millis(500);
+const WORTH_A_ROW: u64 = 40;
+/// A job takes its memory within a few looks, and a row in the middle of that would be noise.
+const SETTLED_LOOKS: u32 = 4;
 const TEXT_WIDTH: usize = 76;
 
 /// The host at one moment.
@@ -39,7 +39,9 @@ pub struct Stage<'a> {
     picture: Picture,
     started: Instant,
     scene: Scene,
-    last_row: Option<(Instant, Memory)>,
+    last_row: Option<Memory>,
+    /// How many looks in a row have shown a change that is worth a row.
+    looks_since_change: u32,
     needs_header: bool,
 }
 
@@ -60,6 +62,7 @@ impl<'a> Stage<'a> {
             started,
             scene,
             last_row: None,
+            looks_since_change: 0,
             needs_header: true,
         })
     }
@@ -159,17 +162,13 @@ impl<'a> Stage<'a> {
     /// Prints the present reading, unless the last row shows it well enough.
     pub fn row(&mut self) -> Result<()> {
         let memory = self.scene.memory;
-        if !self.needs_header
-            && self
-                .last_row
-                .is_some_and(|(_, last)| last.distance(memory) == 0)
-        {
+        if !self.needs_header && self.last_row.is_some_and(|last| last.distance(memory) == 0) {
             return Ok(());
         }
         if std::mem::take(&mut self.needs_header) {
             print(format_args!("\n{}", self.picture.header()))?;
         }
-        self.last_row = Some((Instant::now(), memory));
+        (self.last_row, self.looks_since_change) = (Some(memory), 0);
         Ok(print(
             self.picture.row(self.started.elapsed().as_secs(), memory),
         )?)
@@ -182,10 +181,13 @@ impl<'a> Stage<'a> {
         };
         self.scene = scene;
         let memory = self.scene.memory;
-        let has_moved = |(at, last): (Instant, Memory)| {
-            at.elapsed() > ROW_GAP && last.distance(memory) >= WORTH_A_ROW
-        };
-        if self.last_row.is_some_and(has_moved) {
+        if self
+            .last_row
+            .is_some_and(|last| last.distance(memory) >= WORTH_A_ROW)
+        {
+            self.looks_since_change += 1;
+        }
+        if self.looks_since_change > SETTLED_LOOKS {
             self.row()?;
         }
         if std::io::stdout().is_terminal() && !self.needs_header {
@@ -222,12 +224,14 @@ async fn look(session: &Session) -> Result<Option<Scene>> {
 
 pub fn wrapped(text: &str, first_indent: &str, indent: &str) -> String {
     let mut lines = vec![first_indent.to_owned()];
-    for word in text.split_whitespace() {
+    // A figure stays on one line with its unit.
+    let text = text.replace(" MiB", "\u{a0}MiB");
+    for word in text.split_ascii_whitespace() {
         match lines.last_mut() {
             Some(line) if line == first_indent => line.push_str(word),
             Some(line) if line.len() + 1 + word.len() <= TEXT_WIDTH => *line += &format!(" {word}"),
             _ => lines.push(format!("{indent}{word}")),
         }
     }
-    lines.join("\n")
+    lines.join("\n").replace('\u{a0}', " ")
 }

@@ -149,14 +149,10 @@ async fn rush(stage: &mut Stage<'_>) -> Result<()> {
     }
     stage.row()?;
     stage.linger(2).await?;
-    for job in stage
-        .scene()
-        .jobs
-        .iter()
-        .filter(|job| !job.waiting_for.is_empty())
-    {
+    let jobs = &stage.scene().jobs;
+    if let Some(job) = jobs.iter().find(|job| !job.waiting_for.is_empty()) {
         stage.event(format_args!(
-            "{} is queued again, and waits for {}",
+            "What was revoked is queued again. {} waits for {}",
             job.name, job.waiting_for
         ))?;
     }

@@ -31,7 +31,10 @@ pub fn read(path: &Path, root: &Command, daemon: &str) -> Result<Vec<Setting>> {
             attempt()
         );
     }
-    let text = decode_saved(&bytes).with_context(attempt)?;
+    // TOML allows no bare CR, so any that is left ends a line.
+    let text = decode_saved(&bytes)
+        .with_context(attempt)?
+        .replace('\r', "\n");
     Source {
         path,
         text: &text,
@@ -146,7 +149,13 @@ impl Source<'_> {
         let is_path = matches!(flag.get_value_hint(), ValueHint::AnyPath);
         (texts.into_iter())
             .map(|text| {
-                check(flag, &OsString::from(&text))?;
+                check(flag, &OsString::from(&text)).map_err(|fix| {
+                    if fix.contains(&format!("{text:?}")) {
+                        fix
+                    } else {
+                        format!("{text:.80?} will not do; {fix}")
+                    }
+                })?;
                 Ok(if is_path {
                     self.locate(&text)
                 } else {
@@ -197,6 +206,8 @@ impl Source<'_> {
             "remove one"
         } else if line.contains(['“', '”', '‘', '’']) {
             "use straight quotes"
+        } else if line.contains('\u{a0}') {
+            "it holds a no-break space; type an ordinary one"
         } else {
             "write key = \"value\""
         };
@@ -329,7 +340,7 @@ mod tests {
             ),
             (
                 "window = 'soon'",
-                "line 1: invalid value for `window`: write a duration",
+                "line 1: invalid value for `window`: \"soon\" will not do; write a duration",
             ),
             ("window = [1, 2]", "write a single value"),
             ("estimator = 'magic'", "write one of fraction, fixed"),
