@@ -180,7 +180,12 @@ fn an_unreachable_agents_job_is_not_run_again(world: &World) {
     world.wait_for_file("ready");
 
     away.crash();
-    master.wait_for_log("unreachable");
+    wait_until("the master gives up on the agent", || {
+        let request = Request::post(master.address(), "/api/v1");
+        let request = request.credential(master.operator_credential());
+        let reply = request.json(&json!({"type": "GET_TASKS"})).send().json();
+        reply["get_tasks"]["unreachable_tasks"][0].is_object()
+    });
     steady(master.agent()).node_name("home").start();
     at_home(&master, "run --revocable --anywhere -- true").ok();
 

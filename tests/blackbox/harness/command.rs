@@ -103,6 +103,7 @@ impl Cmd {
         let user = User::from_name(name).unwrap().expect("no such user");
         let runtime = format!("/run/user/{}", user.uid);
         if name == super::needs::SESSION_USER {
+            self.world.note_session_user();
             self.command.env(
                 "DBUS_SESSION_BUS_ADDRESS",
                 format!("unix:path={runtime}/bus"),

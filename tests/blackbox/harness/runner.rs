@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, RwLock, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -18,11 +18,13 @@ use tempfile::TempDir;
 
 use super::cgroup::{self, Cgroup};
 use super::needs::{self, Need, Verdict};
-use super::wait::{INTERRUPTED, patience};
+use super::wait::INTERRUPTED;
 use super::world::{Binaries, World};
 
 /// Tests mostly wait, so more of them run at once than there may be cores.
 const THREADS: usize = 3;
+/// For a test that hangs outside every wait. Revocable work is very slow on a busy machine.
+const LONGEST_TEST: Duration = Duration::from_secs(600);
 
 pub struct Test {
     name: String,
@@ -177,8 +179,7 @@ fn run_body(body: fn(&World), world: &World) -> Result<(), String> {
         let result = panic::catch_unwind(AssertUnwindSafe(|| body(&world)));
         let _ = sender.send(result.map_err(|_| PANIC_MESSAGE.take().unwrap_or_default()));
     });
-    let limit = patience() * 4;
     outcome
-        .recv_timeout(limit)
-        .unwrap_or_else(|_| Err(format!("still running after {limit:?}")))
+        .recv_timeout(LONGEST_TEST)
+        .unwrap_or_else(|_| Err(format!("still running after {LONGEST_TEST:?}")))
 }

@@ -17,7 +17,7 @@ use super::command::Cmd;
 use super::daemon::{DaemonPlan, Role};
 use super::needs::is_root;
 use super::process::Process;
-use super::units;
+use super::units::Manager;
 use super::wait::{poll, wait_for, wait_until};
 use crate::workloads;
 
@@ -40,6 +40,7 @@ struct Owned {
     processes: Mutex<Vec<Process>>,
     daemons: Mutex<Vec<(Role, Process)>>,
     leftovers_expected: AtomicBool,
+    session_user_ran: AtomicBool,
 }
 
 impl World {
@@ -197,6 +198,7 @@ impl World {
             processes: Mutex::default(),
             daemons: Mutex::default(),
             leftovers_expected: AtomicBool::new(false),
+            session_user_ran: AtomicBool::new(false),
         }))
     }
 
@@ -216,6 +218,19 @@ impl World {
 
     pub(super) fn cgroup_for(&self, name: &str) -> Option<Cgroup> {
         self.0.cgroup.as_ref().map(|cgroup| cgroup.make_child(name))
+    }
+
+    pub(super) fn note_session_user(&self) {
+        self.0.session_user_ran.store(true, Ordering::Relaxed);
+    }
+
+    /// Those that may hold units of this test.
+    fn managers(&self) -> &[Manager] {
+        if self.0.session_user_ran.load(Ordering::Relaxed) {
+            &[Manager::System, Manager::SessionUser]
+        } else {
+            &[Manager::System]
+        }
     }
 
     pub(super) fn adopt(&self, process: &Process) {
@@ -256,7 +271,11 @@ impl World {
     }
 
     pub(super) fn leftovers(&self) -> Vec<String> {
-        let mut found = units::made_for(self.private_dir());
+        let units = self
+            .managers()
+            .iter()
+            .flat_map(|manager| manager.units_for(self.private_dir()));
+        let mut found: Vec<_> = units.collect();
         if let Some(cgroup) = &self.0.cgroup {
             for pid in cgroup.pids() {
                 let command =
@@ -319,7 +338,9 @@ impl World {
     /// Removes everything by force, and says what would not go.
     pub(super) fn destroy(&self) -> Vec<String> {
         self.kill_processes();
-        units::destroy(&units::made_for(self.private_dir()));
+        for manager in self.managers() {
+            manager.destroy_units_for(self.private_dir());
+        }
         let mut faults = Vec::new();
         if let Some(cgroup) = self.0.cgroup.as_ref().filter(|cgroup| !cgroup.destroy()) {
             faults.push(format!("cannot remove the cgroups {:?}", cgroup.tree()));
