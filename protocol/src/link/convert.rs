@@ -3,12 +3,10 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::messages::{AgentInfo, Hello, Output, ReadOutput, ToAgent, ToMaster, Usage, Welcome};
+use super::messages::{Output, ReadOutput, ToAgent, ToMaster, Usage};
 use super::wire::{self, to_agent, to_master};
 use crate::ids::IdError;
-use crate::mesos::convert::{
-    Format, attribute_from_wire, attributes_to_wire, resources_from_wire, resources_to_wire,
-};
+use crate::mesos::convert::{Format, resources_to_wire};
 use crate::mesos::{DecodeError, v1};
 use crate::resources::Resources;
 use crate::size::Size;
@@ -38,7 +36,7 @@ where
     T::try_from(wire).map_err(|error| error.within(field))
 }
 
-fn list<W, T>(
+pub(super) fn list<W, T>(
     field: &str,
     items: Vec<W>,
     convert: impl Fn(W) -> Result<T, DecodeError>,
@@ -51,7 +49,7 @@ pub(super) fn id<T: FromStr<Err = IdError>>(field: &str, text: &str) -> Result<T
     text.parse().map_err(|error| DecodeError::at(field, error))
 }
 
-fn size(field: &str, wire: Option<wire::Size>) -> Result<Size, DecodeError> {
+pub(super) fn size(field: &str, wire: Option<wire::Size>) -> Result<Size, DecodeError> {
     wire.map(Size::from)
         .ok_or_else(|| DecodeError::missing(field))
 }
@@ -155,97 +153,6 @@ impl TryFrom<wire::ToAgent> for ToAgent {
             Message::QueryUsage(wire::QueryUsage { query }) => Ok(Self::QueryUsage { query }),
         }
         .map_err(WireError::Invalid)
-    }
-}
-
-impl From<Hello> for wire::Hello {
-    fn from(hello: Hello) -> Self {
-        Self {
-            link_version: hello.link_version,
-            agent_id: hello.agent_id.to_string(),
-            key: hello.key,
-            info: Some(hello.info.into()),
-            pool: hello.pool.map(Into::into),
-            containers: hello.containers.into_iter().map(Into::into).collect(),
-        }
-    }
-}
-
-impl TryFrom<wire::Hello> for Hello {
-    type Error = DecodeError;
-
-    fn try_from(wire: wire::Hello) -> Result<Self, DecodeError> {
-        Ok(Self {
-            link_version: wire.link_version,
-            agent_id: id("agent_id", &wire.agent_id)?,
-            key: wire.key,
-            info: required("info", wire.info)?,
-            pool: wire.pool.map(Into::into),
-            containers: list("containers", wire.containers, TryInto::try_into)?,
-        })
-    }
-}
-
-impl From<AgentInfo> for wire::AgentInfo {
-    fn from(info: AgentInfo) -> Self {
-        Self {
-            hostname: info.hostname,
-            node_name: info.node_name,
-            port: info.port.into(),
-            version: info.version,
-            resources: resource_list(&info.resources),
-            attributes: attributes_to_wire(&info.attributes),
-            capacity: Some(info.capacity.into()),
-            largest_pool: Some(info.largest_pool.into()),
-            estimator: info.estimator,
-            isolation: info.isolation,
-        }
-    }
-}
-
-impl TryFrom<wire::AgentInfo> for AgentInfo {
-    type Error = DecodeError;
-
-    fn try_from(wire: wire::AgentInfo) -> Result<Self, DecodeError> {
-        Ok(Self {
-            hostname: wire.hostname,
-            node_name: wire.node_name,
-            port: wire
-                .port
-                .try_into()
-                .map_err(|_| DecodeError::at("port", "is above 65535"))?,
-            version: wire.version,
-            resources: resources_from_wire(&wire.resources)?,
-            attributes: list("attributes", wire.attributes, attribute_from_wire)?,
-            capacity: size("capacity", wire.capacity)?,
-            largest_pool: size("largest_pool", wire.largest_pool)?,
-            estimator: wire.estimator,
-            isolation: wire.isolation,
-        })
-    }
-}
-
-impl From<Welcome> for wire::Welcome {
-    fn from(welcome: Welcome) -> Self {
-        Self {
-            link_version: welcome.link_version,
-            heartbeat_interval: Some(welcome.heartbeat_interval.into()),
-            host_key: welcome.host_key,
-            master_uid: welcome.master_uid,
-        }
-    }
-}
-
-impl TryFrom<wire::Welcome> for Welcome {
-    type Error = DecodeError;
-
-    fn try_from(wire: wire::Welcome) -> Result<Self, DecodeError> {
-        Ok(Self {
-            link_version: wire.link_version,
-            heartbeat_interval: required("heartbeat_interval", wire.heartbeat_interval)?,
-            host_key: wire.host_key,
-            master_uid: wire.master_uid,
-        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod containers;
 mod convert;
+mod greetings;
 mod messages;
 mod statuses;
 
