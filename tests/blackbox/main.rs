@@ -40,6 +40,7 @@ mod hosts;
 mod isolation;
 mod jobs;
 mod lending;
+mod mesos;
 mod placement;
 mod restart;
 mod workloads;
@@ -63,6 +64,7 @@ fn main() -> ExitCode {
     all.extend(isolation::tests());
     all.extend(jobs::tests());
     all.extend(lending::tests());
+    all.extend(mesos::tests());
     all.extend(placement::tests());
     all.extend(restart::tests());
     harness::run(all)

@@ -1,0 +1,348 @@
+//! A scheduler that a test drives step by step. It writes and reads JSON values, and translates
+//! them when it speaks protobuf.
+
+use std::io::Read;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use gleaner_protocol::mesos::v1::scheduler::{Call, Event};
+use gleaner_protocol::mesos::{Encoding, WireMessage};
+use gleaner_protocol::recordio::Decoder;
+
+use crate::harness::prelude::*;
+
+pub const SCHEDULER_API: &str = "/api/v1/scheduler";
+pub const REVOCABLE: &str = "REVOCABLE_RESOURCES";
+pub const FOREVER: f64 = 3600.0;
+
+/// A master with no agent.
+pub fn master(world: &World) -> Daemon {
+    for_schedulers(world.master()).start()
+}
+
+/// Regular resources of 2 CPUs and 256 MiB, and a pool of 1 CPU and 128 MiB.
+pub fn cluster(world: &World) -> DaemonPlan {
+    for_schedulers(world.up())
+        .flag("--resources", "cpus:2;mem:256;disk:100;ports:[31000-31009]")
+        .fixed_pool("cpus:1;mem:128")
+}
+
+/// Frequent heartbeats wake a waiting test, so that it can give up in time.
+fn for_schedulers(plan: DaemonPlan) -> DaemonPlan {
+    plan.switch("--no-auth").flag("--heartbeat-interval", "1s")
+}
+
+pub fn framework(name: &str, capabilities: &[&str]) -> Value {
+    let capabilities = Vec::from_iter(capabilities.iter().map(|name| json!({"type": name})));
+    json!({"name": name, "user": "nobody", "capabilities": capabilities})
+}
+
+pub fn subscribe_call(framework: &Value) -> Value {
+    json!({"type": "SUBSCRIBE", "framework_id": framework["id"], "subscribe": {"framework_info": framework}})
+}
+
+pub fn encode<M: WireMessage>(encoding: Encoding, message: &Value) -> Vec<u8> {
+    let json = message.to_string().into_bytes();
+    match encoding {
+        Encoding::Json => json,
+        Encoding::Protobuf => encoding.encode(&Encoding::Json.decode::<M>(&json).unwrap()),
+    }
+}
+
+pub fn decode<M: WireMessage>(encoding: Encoding, bytes: &[u8]) -> Value {
+    let message: M = encoding.decode(bytes).unwrap();
+    let json = match encoding {
+        Encoding::Json => bytes.to_vec(),
+        Encoding::Protobuf => Encoding::Json.encode(&message),
+    };
+    serde_json::from_slice(&json).unwrap()
+}
+
+pub fn post(address: SocketAddr, path: &str, encoding: Encoding) -> Request {
+    Request::post(address, path)
+        .header("Content-Type", encoding.content_type())
+        .header("Accept", encoding.content_type())
+}
+
+/// The body of the operator API's reply.
+#[track_caller]
+pub fn ask(master: &Daemon, call: &str) -> Value {
+    let request = Request::post(master.address(), "/api/v1").json(&json!({"type": call}));
+    request.send().json()[call.to_lowercase()].take()
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The sum of a scalar in a list of resources.
+pub fn amount(resources: &Value, name: &str) -> f64 {
+    let named = items(resources)
+        .iter()
+        .filter(|resource| resource["name"] == name);
+    named
+        .map(|resource| resource["scalar"]["value"].as_f64().unwrap())
+        .sum()
+}
+
+pub fn cpus_and_mem(resources: &Value) -> (f64, f64) {
+    (amount(resources, "cpus"), amount(resources, "mem"))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Regular,
+    Revocable,
+    Combined,
+}
+
+impl Kind {
+    pub fn of(offer: &Value) -> Self {
+        let resources = items(&offer["resources"]);
+        match resources
+            .iter()
+            .filter(|it| it["revocable"].is_object())
+            .count()
+        {
+            0 => Self::Regular,
+            count if count == resources.len() => Self::Revocable,
+            _ => Self::Combined,
+        }
+    }
+
+    pub fn scalar(self, name: &str, value: f64) -> Value {
+        let revocable = (self == Self::Revocable).then(|| json!({}));
+        json!({"name": name, "type": "SCALAR", "scalar": {"value": value}, "revocable": revocable})
+    }
+}
+
+/// Half a CPU and 32 MiB of the offer's kind, for a shell script.
+pub fn task(id: &str, offer: &Value, script: &str) -> Value {
+    let kind = Kind::of(offer);
+    json!({
+        "name": id,
+        "task_id": {"value": id},
+        "agent_id": offer["agent_id"],
+        "resources": [kind.scalar("cpus", 0.5), kind.scalar("mem", 32.0)],
+        "command": {"value": script},
+    })
+}
+
+/// A script that takes [`crate::workloads`] steps in the test's directory.
+pub fn workload(world: &World, steps: &str) -> String {
+    let (dir, program) = (world.dir().display(), world.workload_path().display());
+    format!(
+        "cd '{dir}' && exec '{program}' {} {steps}",
+        crate::workloads::MODE
+    )
+}
+
+/// A stream of events.
+pub struct Events {
+    response: Response,
+    encoding: Encoding,
+    decoder: Decoder,
+}
+
+impl Events {
+    #[track_caller]
+    pub fn new(response: Response, encoding: Encoding) -> Self {
+        assert!(response.status == 200, "{}", response.text());
+        assert_eq!(
+            response.header("Content-Type"),
+            Some(encoding.content_type())
+        );
+        Self {
+            response,
+            encoding,
+            decoder: Decoder::new(),
+        }
+    }
+
+    #[track_caller]
+    pub fn open(master: &Daemon, encoding: Encoding, framework: &Value) -> Self {
+        let body = encode::<Call>(encoding, &subscribe_call(framework));
+        Self::new(
+            post(master.address(), SCHEDULER_API, encoding)
+                .body(body)
+                .send(),
+            encoding,
+        )
+    }
+
+    /// `None` once the master has ended the stream.
+    pub fn read(&mut self) -> Option<Value> {
+        let mut chunk = [0; 4096];
+        loop {
+            if let Some(record) = self.decoder.next_record().unwrap() {
+                return Some(decode::<Event>(self.encoding, &record));
+            }
+            match self.response.read(&mut chunk).unwrap() {
+                0 => return None,
+                count => self.decoder.push(&chunk[..count]),
+            }
+        }
+    }
+
+    /// Reads to the end, and gives the message of the ERROR that came last, if one did.
+    #[track_caller]
+    pub fn last_error(&mut self) -> Option<String> {
+        let deadline = Instant::now() + patience();
+        let mut error = None;
+        while let Some(event) = self.read() {
+            assert!(Instant::now() < deadline, "the stream does not end");
+            error = event["error"]["message"].as_str().map(str::to_owned);
+        }
+        error
+    }
+}
+
+/// What has arrived waits in its list until a test takes it.
+pub struct Scheduler {
+    pub id: Value,
+    pub stream_id: String,
+    pub events: Events,
+    pub offers: Vec<Value>,
+    pub rescinded: Vec<Value>,
+    pub updates: Vec<Value>,
+    address: SocketAddr,
+}
+
+impl Scheduler {
+    #[track_caller]
+    pub fn subscribe(master: &Daemon, framework: &Value) -> Self {
+        Self::speaking(Encoding::Json, master, framework)
+    }
+
+    #[track_caller]
+    pub fn speaking(encoding: Encoding, master: &Daemon, framework: &Value) -> Self {
+        let mut events = Events::open(master, encoding, framework);
+        let first = events.read().unwrap();
+        assert_eq!(first["type"], "SUBSCRIBED", "{first}");
+        Self {
+            id: first["subscribed"]["framework_id"].clone(),
+            stream_id: events
+                .response
+                .header("Mesos-Stream-Id")
+                .unwrap()
+                .to_owned(),
+            events,
+            offers: Vec::new(),
+            rescinded: Vec::new(),
+            updates: Vec::new(),
+            address: master.address(),
+        }
+    }
+
+    pub fn try_call(&self, kind: &str, body: Value) -> Response {
+        let call = json!({"type": kind, "framework_id": self.id, kind.to_lowercase(): body});
+        post(self.address, SCHEDULER_API, self.events.encoding)
+            .header("Mesos-Stream-Id", &self.stream_id)
+            .body(encode::<Call>(self.events.encoding, &call))
+            .send()
+    }
+
+    #[track_caller]
+    pub fn call(&self, kind: &str, body: Value) {
+        let response = self.try_call(kind, body);
+        assert_eq!((response.status, response.text().as_str()), (202, ""));
+    }
+
+    /// What is left over is offered again at once.
+    #[track_caller]
+    pub fn launch(&self, offers: &[&Value], tasks: &[Value]) {
+        let accept = json!({
+            "offer_ids": Vec::from_iter(offers.iter().map(|offer| &offer["id"])),
+            "operations": [{"type": "LAUNCH", "launch": {"task_infos": tasks}}],
+            "filters": {"refuse_seconds": 0},
+        });
+        self.call("ACCEPT", accept);
+    }
+
+    #[track_caller]
+    pub fn decline(&self, offer: &Value, seconds: f64) {
+        let decline = json!({"offer_ids": [offer["id"]], "filters": {"refuse_seconds": seconds}});
+        self.call("DECLINE", decline);
+    }
+
+    #[track_caller]
+    pub fn acknowledge(&self, status: &Value) {
+        let Value::Object(mut fields) = status.clone() else {
+            panic!("{status} is no status")
+        };
+        fields.retain(|key, _| matches!(key.as_str(), "agent_id" | "task_id" | "uuid"));
+        self.call("ACKNOWLEDGE", fields.into());
+    }
+
+    #[track_caller]
+    fn take(&mut self, what: &str, find: impl Fn(&mut Self) -> Option<Value>) -> Value {
+        let deadline = Instant::now() + patience();
+        loop {
+            if let Some(found) = find(self) {
+                return found;
+            }
+            let waiting = (&self.offers, &self.updates);
+            assert!(
+                Instant::now() < deadline,
+                "timed out waiting for {what}; have {waiting:?}"
+            );
+            let mut event = self.events.read().expect("the stream has ended");
+            self.offers
+                .extend_from_slice(items(&event["offers"]["offers"]));
+            match event["type"].as_str().unwrap() {
+                "RESCIND" => self.rescinded.push(event["rescind"]["offer_id"].take()),
+                "UPDATE" => self.updates.push(event["update"]["status"].take()),
+                "OFFERS" | "HEARTBEAT" => {}
+                _ => panic!("unexpected {event}"),
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn offer_where(&mut self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        self.take(what, |this| {
+            this.offers.extract_if(.., |offer| holds(offer)).next()
+        })
+    }
+
+    #[track_caller]
+    pub fn offer(&mut self, kind: Kind) -> Value {
+        self.offer_where(&format!("a {kind:?} offer"), |offer| {
+            Kind::of(offer) == kind
+        })
+    }
+
+    /// The task's next status, unacknowledged.
+    #[track_caller]
+    pub fn update(&mut self, task: &str) -> Value {
+        self.take(&format!("an update of {task}"), |this| {
+            this.updates
+                .extract_if(.., |status| status["task_id"]["value"] == task)
+                .next()
+        })
+    }
+
+    /// Acknowledges the task's next status, which must have this state.
+    #[track_caller]
+    pub fn expect(&mut self, task: &str, state: &str) -> Value {
+        let status = self.update(task);
+        assert_eq!(status["state"], state, "{status}");
+        if status["uuid"].is_string() {
+            self.acknowledge(&status);
+            self.settle();
+            // A slow test may have been sent it twice.
+            self.updates
+                .retain(|repeat| repeat["uuid"] != status["uuid"]);
+        }
+        status
+    }
+
+    /// Receives all that earlier calls have caused, so that a test can see what did not come.
+    #[track_caller]
+    pub fn settle(&mut self) -> &mut Self {
+        let marker = json!({"task_id": {"value": "marker"}, "agent_id": {"value": "none"}});
+        self.call("RECONCILE", json!({"tasks": [marker]}));
+        self.update("marker");
+        self
+    }
+}

@@ -1,0 +1,21 @@
+//! Mesos's scheduler and operator APIs, as a framework's author meets them.
+
+mod client;
+mod http;
+mod offers;
+mod operator;
+mod pymesos;
+mod tasks;
+
+use crate::harness::prelude::*;
+
+pub fn tests() -> Vec<Test> {
+    let files = [
+        http::tests,
+        offers::tests,
+        operator::tests,
+        pymesos::tests,
+        tasks::tests,
+    ];
+    files.into_iter().flat_map(|tests| tests()).collect()
+}
