@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
             tasks_outlive_a_stopped_agent,
             tasks_outlive_a_crashed_agent,
             a_follower_misses_nothing_across_a_restart,
+            an_agent_finds_the_live_master_and_returns_to_it,
             a_kill_sent_to_an_absent_agent_arrives_later,
             a_job_lost_with_its_host_runs_again,
             a_state_directory_serves_one_agent_of_a_known_version,
@@ -76,6 +77,24 @@ fn a_follower_misses_nothing_across_a_restart(world: &World) {
     agent.start_again();
     world.touch("done");
     assert_eq!(run.wait().assert_code(0).stdout, "one\ntwo\nthree\n");
+}
+
+fn an_agent_finds_the_live_master_and_returns_to_it(world: &World) {
+    let mut master = world.master().start();
+    let absent = world.path("absent.sock");
+    let both = format!("{},{}", absent.display(), master.socket().display());
+    let agent = master.agent().flag("--master", both);
+    agent.fixed_pool("cpus:1;mem:256").start();
+    let job = master.client("run --revocable --detach --mem 256M");
+    let id = job.workload("pid task await go exit 7").ok();
+    let pid = world.wait_for_pid("task");
+
+    master.stop();
+    world.touch("go");
+    wait_until("the task has exited", || !is_alive(pid));
+    master.start_again();
+    master.client("wait").arg(id).fails(7);
+    master.client("run --revocable --mem 256M -- true").ok();
 }
 
 fn a_kill_sent_to_an_absent_agent_arrives_later(world: &World) {
