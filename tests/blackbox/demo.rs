@@ -98,6 +98,6 @@ fn a_closed_pipe_leaves_nothing_behind(world: &World) {
 }
 
 fn says_what_it_needs_when_it_may_not_make_cgroups(world: &World) {
-    assert_contains(&demo(world).user("nobody").fails(1), "needs root");
+    assert_contains(&demo(world).user("nobody").fails(1), "as root");
     assert_no_files_are_left(world);
 }

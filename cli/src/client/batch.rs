@@ -21,6 +21,8 @@ const ITEMS_AHEAD: usize = 16;
 /// How much of each is held meanwhile. The rest is fetched when its turn comes.
 const BYTES_AHEAD: usize = 256 * 1024;
 const FAILURES_LISTED: usize = 50;
+/// A lost host takes the output of all its items with it.
+const LOSSES_LISTED: u64 = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Show {
@@ -143,6 +145,7 @@ async fn print_in_turn(
     let mut delivery = Delivery::Whole;
     // By host, so that a lost one is waited for once and not for each of its items.
     let mut away_since = HashMap::new();
+    let mut lost = 0;
     while let Some(fetch) = queued.recv().await {
         let Fetched {
             target,
@@ -167,7 +170,10 @@ async fn print_in_turn(
                     let since = away_since.entry(host.clone()).or_insert_with(Instant::now);
                     let may_return = matches!(error, ReadError::HostAway(_));
                     if !may_return || show == Show::OutputSoFar || since.elapsed() > PATIENCE {
-                        say(format_args!("cannot get the output of {target}: {error}"));
+                        lost += 1;
+                        if lost <= LOSSES_LISTED {
+                            say(format_args!("cannot get the output of {target}: {error}"));
+                        }
                         delivery = Delivery::Unavailable;
                         break;
                     }
@@ -175,6 +181,11 @@ async fn print_in_turn(
                 }
             }
         }
+    }
+    if lost > LOSSES_LISTED {
+        say(format_args!(
+            "in all, the output of {lost} items is missing"
+        ));
     }
     Ok(delivery)
 }

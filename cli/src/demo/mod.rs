@@ -77,14 +77,9 @@ async fn start(dir: &Path) -> Result<Both> {
     agent.capacity = Some(CAPACITY);
     agent.sample_interval = SAMPLE_INTERVAL;
     agent.estimator.window = WINDOW;
-    Both::start(master, agent).await.map_err(|error| {
-        anyhow!(
-            "the demo cannot start: {}\n\
-             It makes cgroups of its own, so it needs root, or a login session under systemd \
-             with cgroup v2.\nIn a container, /sys/fs/cgroup must be writable.",
-            describe(&error)
-        )
-    })
+    Both::start(master, agent)
+        .await
+        .context("the demo cannot start")
 }
 
 /// The log is about to be removed, and may hold the cause.
