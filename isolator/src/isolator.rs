@@ -46,7 +46,15 @@ pub struct Isolator {
     cpu: Mutex<CpuSettings>,
     ceiling: Mutex<MemoryCeiling>,
     /// Also held while the tiers are made again.
-    torn_down: Mutex<bool>,
+    condition: Mutex<Condition>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Condition {
+    Sound,
+    /// The cgroups may be back without their limits.
+    UnderRepair,
+    TornDown,
 }
 
 impl Isolator {
@@ -79,7 +87,7 @@ impl Isolator {
             headroom: Mutex::new(Headroom::open(&root, &scope)),
             cpu: Mutex::default(),
             ceiling: Mutex::new(MemoryCeiling::new(&layout)),
-            torn_down: Mutex::new(false),
+            condition: Mutex::new(Condition::Sound),
             options,
             hierarchies,
             layout,
@@ -117,11 +125,13 @@ impl Isolator {
     /// Weighs the guaranteed tier by what is allocated in it, and at least as one ordinary
     /// service. It writes only on change, and then blocks.
     pub fn set_guaranteed_weight(&self, allocated_millicpus: u64) -> Result<()> {
+        self.repair()?;
         lock(&self.cpu).set_weight(&self.layout, allocated_millicpus)
     }
 
     /// Caps the revocable tier's CPU, at no less than 0.01. It writes only on change, and then blocks.
     pub fn set_revocable_quota(&self, millicpus: Option<u64>) -> Result<()> {
+        self.repair()?;
         lock(&self.cpu).set_quota(&self.layout, millicpus)
     }
 
@@ -131,6 +141,7 @@ impl Isolator {
     /// Call it after every sample, and before a launch that needs the room. It writes only on
     /// change, and then blocks while the kernel reclaims.
     pub fn set_revocable_memory_limit(&self, bytes: Option<u64>) -> Result<Option<u64>> {
+        self.repair()?;
         lock(&self.ceiling).move_toward(&self.layout, bytes)
     }
 
@@ -200,28 +211,33 @@ impl Isolator {
 
     /// Kills whatever is left, and removes every cgroup and unit. It blocks, and is safe to repeat.
     pub fn tear_down(&self) -> Result<()> {
-        let mut torn_down = lock(&self.torn_down);
-        *torn_down = true;
+        let mut condition = lock(&self.condition);
+        *condition = Condition::TornDown;
         self.layout.tear_down()?;
         Plan::forget(&self.options.state_dir)
     }
 
-    /// Makes the tiers again if somebody has removed them, or stopped their units.
+    /// Makes the tiers again if somebody has removed them, or stopped their units. A launch
+    /// alone would not do: with no readings nothing is lent, so none might come.
     fn repair(&self) -> Result<()> {
-        let torn_down = lock(&self.torn_down);
-        if *torn_down {
-            return Err(Error::Unworkable("the agent is stopping".into()));
+        let mut condition = lock(&self.condition);
+        match *condition {
+            Condition::TornDown => return Err(Error::Unworkable("the agent is stopping".into())),
+            Condition::Sound if self.layout.is_whole() => return Ok(()),
+            Condition::Sound => {
+                tracing::warn!("some of the agent's cgroups were removed; making them again")
+            }
+            Condition::UnderRepair => {}
         }
-        if self.layout.is_whole() {
-            return Ok(());
-        }
-        tracing::warn!("some of the agent's cgroups were removed; making them again");
+        *condition = Condition::UnderRepair;
         self.layout.establish(&self.hierarchies)?;
         *lock(&self.cpu) = CpuSettings::default();
         self.layout.limit_parent(
             self.options.capacity_millicpus,
             self.options.capacity_mem_bytes,
-        )
+        )?;
+        *condition = Condition::Sound;
+        Ok(())
     }
 
     fn start(&self, launch: &Launch, cgroup: &Cgroup, records: &Records) -> Result<Container> {

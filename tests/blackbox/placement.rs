@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
             direct_tiers_are_beneath_the_agents_own_cgroup,
             capacity_is_the_tightest_enclosing_limit,
             a_cpuset_limits_capacity,
+            removed_tiers_are_made_again,
             a_direct_agent_finds_its_tasks_from_another_cgroup;
         [Cgroups] => the_capacity_flag_limits_a_parent_of_both_tiers, an_orphan_is_removed_at_the_next_start;
         [DirectCgroups, V1] => a_placement_that_the_host_lacks_is_refused_with_the_fix;
@@ -205,6 +206,28 @@ fn a_direct_agent_finds_its_tasks_from_another_cgroup(world: &World) {
     );
     master.client("kill first").ok();
     wait_until("the first task is dead", || !is_alive(first));
+}
+
+fn removed_tiers_are_made_again(world: &World) {
+    let home = world.cgroup().make_child("home");
+    let up = steady(direct(world, &home)).start();
+    // Stopped, so that it cannot mend the cgroups while they are being removed.
+    up.signal(Signal::SIGSTOP);
+    let mut tiers = home.tree();
+    tiers.retain(|dir| dir.to_string_lossy().contains("-capacity"));
+    assert!(!tiers.is_empty());
+    tiers.iter().for_each(|dir| fs::remove_dir(dir).unwrap());
+    up.signal(Signal::SIGCONT);
+
+    wait_until("the tiers are back", || {
+        tiers.iter().all(|dir| dir.exists())
+    });
+    let pid = sleeper(world, up.client("run --revocable --mem 64M"), "task");
+    assert!(is_idle(pid));
+    assert_eq!(
+        Cgroup::of(pid).parent().parent().memory_limit(),
+        Some(1 << 30)
+    );
 }
 
 fn an_orphan_is_removed_at_the_next_start(world: &World) {

@@ -202,11 +202,9 @@ impl Systemd {
     }
 
     fn start_transient(&self, unit: &str, properties: Properties<'_>) -> zbus::Result<Message> {
+        // "fail" leaves alone a stop that is under way, which "replace" would cancel.
         let auxiliary: Vec<(&str, Properties<'_>)> = Vec::new();
-        self.call(
-            "StartTransientUnit",
-            &(unit, "replace", properties, auxiliary),
-        )
+        self.call("StartTransientUnit", &(unit, "fail", properties, auxiliary))
     }
 
     /// `None` if systemd does not know the unit.
