@@ -73,8 +73,8 @@ fn a_task_inherits_nothing_from_the_agent(world: &World) {
         Ok(())
     };
     let command = steady(master.agent()).env("AGENTS_OWN", "1").command();
-    // SAFETY: `spoil` only makes system calls.
     let agent = command
+        // SAFETY: `spoil` only makes system calls.
         .with(|command| _ = unsafe { command.pre_exec(spoil) })
         .spawn();
     world.expect_leftovers();
