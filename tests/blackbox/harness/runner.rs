@@ -17,7 +17,7 @@ use nix::sys::stat::{Mode, umask};
 use tempfile::TempDir;
 
 use super::cgroup::{self, Cgroup};
-use super::needs::{self, Need, Verdict};
+use super::needs::{self, Need, Place, Verdict};
 use super::wait::INTERRUPTED;
 use super::world::{Binaries, World};
 
@@ -124,6 +124,13 @@ fn make_run_dir() -> TempDir {
 
 fn copy_binaries(dir: &Path) -> Binaries {
     let gleaner = env::var_os("BLACKBOX_GLEANER").unwrap_or(env!("CARGO_BIN_EXE_gleaner").into());
+    // The guest's are open to all and read-only already, and copying is slow there.
+    if Place::current() == Some(Place::Guest) {
+        return Binaries {
+            gleaner: gleaner.into(),
+            workload: env::current_exe().unwrap(),
+        };
+    }
     let copy = |from: &Path, name: &str| {
         let to = dir.join(name);
         fs::copy(from, &to)
