@@ -79,13 +79,15 @@ impl Session<'_> {
             .await
             .map_err(|error| Broken::Lost(error.to_string()))?;
         let pool = *node.pool.borrow();
+        let (containers, ended) = node.registry.start_over();
         let hello = ToMaster::Hello(Box::new(Hello {
             link_version: LINK_VERSION,
             agent_id: node.state.identity.agent_id.clone(),
             key: node.state.identity.key.clone(),
             info: self.link.info.clone(),
             pool,
-            containers: node.registry.start_over(),
+            containers,
+            ended,
         }));
         let messages = tokio_stream::once(hello).chain(ReceiverStream::new(queue));
         let mut client = LinkClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);

@@ -189,15 +189,19 @@ impl<H> Registry<H> {
         }
     }
 
-    /// The containers for a `Hello`. Their updates are then all sent again.
-    pub fn start_over(&self) -> Vec<Container> {
+    /// The containers for a `Hello`, and which have ended. Their updates are then all sent again.
+    pub fn start_over(&self) -> (Vec<Container>, Vec<ContainerId>) {
         let mut table = lock(&self.table);
         table.outbox.resend_all();
         let unsettled = table
             .entries
             .iter()
             .filter(|(id, it)| !it.has_ended() || table.outbox.holds(id));
-        unsettled.map(|(_, entry)| entry.desired.clone()).collect()
+        let ended = unsettled.clone().filter(|(_, entry)| entry.has_ended());
+        (
+            unsettled.map(|(_, entry)| entry.desired.clone()).collect(),
+            ended.map(|(id, _)| id.clone()).collect(),
+        )
     }
 
     pub fn resend_overdue(&self) {

@@ -56,6 +56,9 @@ pub struct Agent {
     /// Its tasks that have not ended.
     #[serde(skip)]
     pub(super) live: BTreeSet<ContainerId>,
+    /// What its last `Hello` lacked, until that is known not to be an old one.
+    #[serde(skip)]
+    pub(super) missing: Vec<ContainerId>,
 }
 
 impl Agent {
@@ -136,6 +139,7 @@ impl Cluster {
             info,
             pool,
             containers,
+            mut ended,
             ..
         } = hello;
         let key_digest: String = Sha256::digest(key)
@@ -163,10 +167,13 @@ impl Cluster {
             .as_ref()
             .is_some_and(|old| old.presence == Presence::Unreachable);
         let registered = old.as_ref().map(|old| old.registered);
-        let (live, discards, mut disowned) = old
+        let (live, discards, disowned) = old
             .map(|old| (old.live, old.pending_discards, old.disowned))
             .unwrap_or_default();
-        disowned.retain(|id| containers.iter().any(|container| container.id == *id));
+        if registered.is_none() {
+            // This master cannot have heard of their ends before.
+            ended.clear();
+        }
         let agent = Agent {
             info: Arc::new(info),
             key_digest,
@@ -178,6 +185,7 @@ impl Cluster {
             pending_discards: Vec::new(),
             presence: Presence::Connected(link),
             live,
+            missing: Vec::new(),
         };
         self.agents.insert(id.clone(), agent);
         self.overdue.retain(|overdue| *overdue != id);
@@ -185,7 +193,7 @@ impl Cluster {
         self.timers.cancel(&Timer::ForgetAgent(id.clone()));
         self.effects.push(Effect::ToAgent(link, welcome));
 
-        self.compare_tasks(now, &id, containers, was_unreachable);
+        self.compare_tasks(now, &id, containers, ended, was_unreachable);
         self.discard(&id, discards);
         self.set_pool(&id, pool.unwrap_or_default());
         self.allocator.set_connected(&id, true);

@@ -8,7 +8,7 @@ use gleaner_protocol::link::ToAgent;
 use gleaner_protocol::task::{Container, Goal, Reason, Status, TaskState};
 use gleaner_protocol::text::OsText;
 
-use super::{Cluster, Framework, Presence, Standing, Task};
+use super::{Cluster, Framework, LinkId, Presence, Standing, Task};
 use crate::auth::Principal;
 use crate::clock::Now;
 use crate::scheduler::{FrameworkInfo, TaskRef};
@@ -20,6 +20,7 @@ impl Cluster {
         now: Now,
         agent: &AgentId,
         has: Vec<Container>,
+        ended: Vec<ContainerId>,
         was_unreachable: bool,
     ) {
         let expected = self
@@ -29,14 +30,14 @@ impl Cluster {
             .unwrap_or_default();
         let present: BTreeSet<ContainerId> =
             has.iter().map(|container| container.id.clone()).collect();
+        let ended = BTreeSet::from_iter(ended);
+        let mut missing = Vec::new();
         for id in expected {
             let Some(state) = self.tasks.get(&id).map(Task::state) else {
                 continue;
             };
             if state != TaskState::Staging && !present.contains(&id) {
-                let gone = Status::new(TaskState::Gone, now.wall)
-                    .because(Reason::AgentRestarted, "its agent came back without it");
-                self.record_status(now, &id, gone);
+                missing.push(id);
                 continue;
             }
             self.send_desire(&id);
@@ -49,7 +50,12 @@ impl Cluster {
                 );
             }
         }
-        for container in has {
+        if let Some(agent) = self.agents.edit_unstored(agent) {
+            missing.extend(agent.disowned.difference(&present).cloned());
+            agent.missing = missing;
+        }
+        // One that has ended and has no record here lacks only our acknowledgement.
+        for container in has.into_iter().filter(|it| !ended.contains(&it.id)) {
             if self
                 .agents
                 .get(agent)
@@ -73,6 +79,25 @@ impl Cluster {
         }
     }
 
+    /// The agent has spoken since its `Hello`. Until then that may have been a late one from a
+    /// connection that it had given up, and no proof that a container is gone.
+    pub fn confirm_hello(&mut self, now: Now, id: &AgentId, link: LinkId) {
+        let agent = self.agents.edit_unstored(id);
+        let Some(agent) = agent.filter(|agent| agent.link() == Some(link)) else {
+            return;
+        };
+        for container in std::mem::take(&mut agent.missing) {
+            if let Some(agent) = self.agents.edit(id)
+                && !agent.disowned.remove(&container)
+                && agent.live.contains(&container)
+            {
+                let gone = Status::new(TaskState::Gone, now.wall)
+                    .because(Reason::AgentRestarted, "its agent came back without it");
+                self.record_status(now, &container, gone);
+            }
+        }
+    }
+
     /// Counts and keeps a task that the master has no record of.
     fn adopt(&mut self, now: Now, agent: &AgentId, container: Container) {
         let (id, spec) = (container.id.clone(), &container.task);
@@ -90,7 +115,7 @@ impl Cluster {
             return;
         };
         if framework.completed.iter().any(|task| task.desired.id == id) {
-            // Only our acknowledgement of its end was lost.
+            // The `Hello` is a late one, from before its end.
             return;
         }
         let unwanted = framework.is_removed() || framework.tasks.contains_key(&spec.task_id);

@@ -111,6 +111,7 @@ struct Attached {
 impl Attached {
     /// Returns why the link ended.
     async fn listen(&self, mut incoming: Streaming<wire::ToMaster>, patience: Duration) -> String {
+        let mut is_first = true;
         loop {
             let message = match receive(&mut incoming, patience).await {
                 Ok(_) if !self.hub.routes.is_open(self.link) => {
@@ -119,14 +120,17 @@ impl Attached {
                 Ok(message) => message,
                 Err(why) => return why,
             };
-            if let Err(unavailable) = self.handle(message) {
+            if let Err(unavailable) = self.handle(message, std::mem::take(&mut is_first)) {
                 return unavailable.to_string();
             }
         }
     }
 
-    fn handle(&self, message: ToMaster) -> Result<(), Unavailable> {
+    fn handle(&self, message: ToMaster, is_first: bool) -> Result<(), Unavailable> {
         let Self { hub, agent, link } = self;
+        if is_first {
+            hub.note(|state, now| state.cluster.confirm_hello(now, agent, *link))?;
+        }
         match message {
             ToMaster::Hello(_) => {}
             ToMaster::Heartbeat => hub

@@ -198,6 +198,7 @@ impl World {
             info,
             pool: Some(size(pool)),
             containers,
+            ended: Vec::new(),
         }
     }
 
@@ -214,7 +215,11 @@ impl World {
 
     /// The agent has 2 CPUs and 2 GiB, and could lend 1 GiB.
     fn join(&mut self, name: &str, pool: &str) {
+        let link = LinkId(self.links.len() as u64);
         self.admit(self.hello(name, pool)).unwrap();
+        let agent = name.parse().unwrap();
+        self.state.cluster.confirm_hello(self.now, &agent, link);
+        self.step();
     }
 
     fn drop_link(&mut self, name: &str) {

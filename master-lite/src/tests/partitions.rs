@@ -155,3 +155,29 @@ fn a_task_whose_job_was_lost_can_still_be_seen_and_killed() {
     world.step();
     assert!(matches!(world.placed[0].container.goal, Goal::Stop { .. }));
 }
+
+#[test]
+fn a_late_hello_from_an_abandoned_connection_ends_no_task() {
+    let mut world = World::new();
+    let late = world.hello("a", POOL);
+    world.join("a", POOL);
+    let id = world.submit(command(&["work"]));
+    world.start(0);
+    world.admit(late).unwrap();
+    world.join("a", POOL);
+    assert_eq!(world.placed.len(), 1, "it was started again");
+    world.exit(0, TaskState::Finished, 0);
+    assert_eq!(world.job(&id).state(), Shown::Succeeded);
+}
+
+#[test]
+fn a_task_whose_last_acknowledgement_was_lost_does_not_come_back() {
+    let (mut world, _) = stranded(command(&["work"]));
+    let mut hello = world.hello("a", POOL);
+    hello.ended.push(hello.containers[0].id.clone());
+    world.join("a", POOL);
+    world.exit(0, TaskState::Finished, 0);
+    world.restart();
+    world.admit(hello).unwrap();
+    assert_eq!(world.allocated("a"), Size::default());
+}

@@ -15,6 +15,7 @@ impl From<Hello> for wire::Hello {
             info: Some(hello.info.into()),
             pool: hello.pool.map(Into::into),
             containers: hello.containers.into_iter().map(Into::into).collect(),
+            ended: hello.ended.iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -30,6 +31,11 @@ impl TryFrom<wire::Hello> for Hello {
             info: required("info", wire.info)?,
             pool: wire.pool.map(Into::into),
             containers: list("containers", wire.containers, TryInto::try_into)?,
+            ended: wire
+                .ended
+                .iter()
+                .map(|it| id("ended", it))
+                .collect::<Result<_, _>>()?,
         })
     }
 }

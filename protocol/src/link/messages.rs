@@ -21,7 +21,8 @@ pub const MAX_MESSAGE_BYTES: usize = 64 * 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ToMaster {
-    /// First on every connection.
+    /// First on every connection. Nothing follows until `Welcome`, so a second message proves
+    /// that the agent has not given this connection up for a later one.
     Hello(Box<Hello>),
     Heartbeat,
     /// The whole revocable total, what revocable tasks hold included. Sent only on change.
@@ -70,6 +71,8 @@ pub struct Hello {
     /// Every container that is running or has an unacknowledged update, as last desired.
     /// Those updates are sent again after `Welcome`.
     pub containers: Vec<Container>,
+    /// Those of `containers` that have ended.
+    pub ended: Vec<ContainerId>,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]

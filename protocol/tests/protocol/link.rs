@@ -87,6 +87,7 @@ fn messages_to_the_master_survive() {
         link_version: 1,
         agent_id: "agent".parse().unwrap(),
         key: "key".into(),
+        ended: vec!["ended".parse().unwrap()],
         info: AgentInfo {
             hostname: "host".into(),
             node_name: "node".into(),
