@@ -39,9 +39,11 @@ mod flags;
 mod hosts;
 mod isolation;
 mod jobs;
+mod masters;
 mod lending;
 mod mesos;
 mod placement;
+mod recovery;
 mod restart;
 mod workloads;
 
@@ -63,9 +65,11 @@ fn main() -> ExitCode {
     all.extend(hosts::tests());
     all.extend(isolation::tests());
     all.extend(jobs::tests());
+    all.extend(masters::tests());
     all.extend(lending::tests());
     all.extend(mesos::tests());
     all.extend(placement::tests());
+    all.extend(recovery::tests());
     all.extend(restart::tests());
     harness::run(all)
 }

@@ -29,6 +29,11 @@ impl Cluster {
         let Some(agent) = self.agents.edit(id) else {
             return;
         };
+        tracing::warn!(
+            "agent {id} on {:?} is unreachable, with {} tasks",
+            agent.info.hostname,
+            agent.live.len()
+        );
         agent.presence = Presence::Unreachable;
         agent.unreachable_since = Some(now.wall);
         let message = format!(
@@ -85,6 +90,11 @@ impl Cluster {
         (agent.gone, agent.presence, agent.unreachable_since) =
             (true, Presence::Unreachable, Some(now.wall));
         let lost = agent.live.clone();
+        tracing::warn!(
+            "agent {id} on {:?} was marked as gone, with {} tasks",
+            agent.info.hostname,
+            lost.len()
+        );
         agent.disowned.extend(lost.iter().cloned());
         let message = format!(
             "an operator marked its host, {}, as gone",

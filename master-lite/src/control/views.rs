@@ -196,9 +196,7 @@ fn framework_task(cluster: &Cluster, task: &Task) -> client::Job {
         .statuses
         .iter()
         .find(|status| status.state == TaskState::Running);
-    let phase = end.map_or(Phase::Running, |end| {
-        Phase::Ended(Box::new(Outcome::of(end)))
-    });
+    let phase = end.map_or(Phase::Running, |end| Phase::Ended(Outcome::of(end).into()));
     let attempt = client::Attempt {
         number: 1,
         container_id: task.desired.id.to_string(),

@@ -353,8 +353,6 @@ fn fail_if_no_host_is_left(now: Now, job: &mut Job, cluster: &Cluster) {
     let any_item = Item::default();
     let skips = placement::exhausted(job, &any_item, cluster);
     if let Some(outcome) = skips.and_then(|skips| Outcome::nowhere_to_run(now.wall, &skips)) {
-        for index in job.waiting().map(|(index, _)| index).collect::<Vec<_>>() {
-            job.end(index, outcome.clone());
-        }
+        job.end_all_waiting(&outcome);
     }
 }

@@ -1,5 +1,7 @@
 //! One command of a job: its attempts, and what the end of each means for it.
 
+use std::sync::Arc;
+
 use gleaner_protocol::ids::{AgentId, ContainerId, TaskId};
 use gleaner_protocol::size::Size;
 use gleaner_protocol::task::{Exit, Reason, Status, TaskState};
@@ -31,6 +33,9 @@ pub struct Item {
     /// Hosts that lack this item's own program.
     #[serde(skip)]
     pub skipped: Vec<Skip>,
+    /// Something has happened to it alone, so it is stored by itself.
+    #[serde(skip)]
+    pub has_record: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +46,7 @@ pub enum Phase {
     Running,
     /// Running, and its owner has killed it.
     Stopping,
-    Ended(Box<Outcome>),
+    Ended(Arc<Outcome>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,9 +1,11 @@
 //! A job: one item, or a batch of them, and the tallies that keep a large one quick.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use gleaner_protocol::ids::AgentId;
+use serde::{Deserialize, Serialize};
 
 use super::item::{Item, Outcome, Phase, Skip, Verdict};
 use super::spec::Spec;
@@ -11,6 +13,7 @@ use crate::store::{Record, StoreError, Write};
 
 const JOB: &str = "job";
 const ITEM: &str = "item";
+const REST: &str = "rest";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -42,6 +45,16 @@ pub struct Pause {
     pub why: String,
 }
 
+/// The state of the items that have no record of their own. With it, killing or retrying a batch
+/// of a million writes one record.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Rest {
+    /// `None` while they wait.
+    outcome: Option<Arc<Outcome>>,
+    /// An item's `end_order` is this plus its index.
+    first_end_order: u64,
+}
+
 #[derive(Debug)]
 pub struct Job {
     pub id: String,
@@ -60,7 +73,9 @@ pub struct Job {
     running: BTreeMap<AgentId, BTreeSet<usize>>,
     ended: BTreeMap<u64, usize>,
     last_end_order: u64,
+    rest: Rest,
     spec_stored: bool,
+    rest_stored: bool,
     unstored: BTreeSet<usize>,
 }
 
@@ -84,7 +99,9 @@ impl Job {
             running: BTreeMap::new(),
             ended: BTreeMap::new(),
             last_end_order: 0,
+            rest: Rest::default(),
             spec_stored: false,
+            rest_stored: true,
             unstored: BTreeSet::new(),
         }
     }
@@ -113,12 +130,22 @@ impl Job {
                 .ok_or_else(|| record.error("its job has no such item"))?;
             job.unstored.clear();
         }
+        for record in records.iter().filter(|record| record.kind == REST) {
+            let job = jobs
+                .get_mut(&record.key)
+                .ok_or_else(|| record.error("it belongs to no job"))?;
+            job.set_rest(record.value()?);
+            job.rest_stored = true;
+        }
         Ok(jobs)
     }
 
     pub fn take_writes(&mut self, writes: &mut Vec<Write>) -> Result<(), StoreError> {
         if !std::mem::replace(&mut self.spec_stored, true) {
             writes.push(Write::Put(Record::new(JOB, self.id.clone(), &self.spec)?));
+        }
+        if !std::mem::replace(&mut self.rest_stored, true) {
+            writes.push(Write::Put(Record::new(REST, self.id.clone(), &self.rest)?));
         }
         for index in std::mem::take(&mut self.unstored) {
             writes.push(Write::Put(Record::new(
@@ -130,8 +157,12 @@ impl Job {
         Ok(())
     }
 
-    pub fn deletions(id: &str) -> [Write; 2] {
+    pub fn deletions(id: &str) -> [Write; 3] {
         [
+            Write::Delete {
+                kind: REST.to_owned(),
+                key: id.to_owned(),
+            },
             Write::Delete {
                 kind: JOB.to_owned(),
                 key: id.to_owned(),
@@ -145,6 +176,13 @@ impl Job {
 
     /// The one way to change an item, so the tallies and the store always follow.
     pub fn change<T>(&mut self, index: usize, change: impl FnOnce(&mut Item) -> T) -> Option<T> {
+        let result = self.retally(index, change)?;
+        self.items[index].has_record = true;
+        self.unstored.insert(index);
+        Some(result)
+    }
+
+    fn retally<T>(&mut self, index: usize, change: impl FnOnce(&mut Item) -> T) -> Option<T> {
         let item = self.items.get_mut(index)?;
         *self.counts.of(&item.phase) -= 1;
         self.revocations = self.revocations.saturating_sub(item.revocations);
@@ -173,7 +211,6 @@ impl Job {
         } else {
             self.ended.insert(item.end_order, index);
         }
-        self.unstored.insert(index);
         self.revision += 1;
         Some(result)
     }
@@ -181,8 +218,67 @@ impl Job {
     pub fn end(&mut self, index: usize, outcome: Outcome) {
         let order = self.last_end_order + 1;
         self.change(index, |item| {
-            (item.phase, item.end_order) = (Phase::Ended(Box::new(outcome)), order)
+            (item.phase, item.end_order) = (Phase::Ended(Arc::new(outcome)), order)
         });
+    }
+
+    pub fn end_all_waiting(&mut self, outcome: &Outcome) {
+        let (recorded, rest): (Vec<usize>, Vec<usize>) = self
+            .waiting
+            .iter()
+            .partition(|index| self.items[**index].has_record || self.spec.batch.is_none());
+        for index in recorded {
+            self.end(index, outcome.clone());
+        }
+        if !rest.is_empty() {
+            self.set_rest(Rest {
+                outcome: Some(Arc::new(outcome.clone())),
+                first_end_order: self.last_end_order + 1,
+            });
+        }
+    }
+
+    /// Queues ended items again: one, or all. Returns how many.
+    pub fn requeue(&mut self, only: Option<usize>, only_failed: bool) -> usize {
+        let before = self.counts.waiting;
+        // Those never succeeded, since they never ran.
+        if only.is_none() && self.rest.outcome.is_some() {
+            self.set_rest(Rest {
+                outcome: None,
+                ..self.rest
+            });
+        }
+        let succeeded = |item: &Item| {
+            item.outcome()
+                .is_some_and(|outcome| outcome.verdict == Verdict::Succeeded)
+        };
+        let wanted = |(index, item): &(usize, &Item)| {
+            only.is_none_or(|only| only == *index) && !(only_failed && succeeded(item))
+        };
+        for index in self
+            .ended_after(0)
+            .filter(wanted)
+            .map(|(index, _)| index)
+            .collect::<Vec<_>>()
+        {
+            self.change(index, |item| {
+                (item.phase, item.failures, item.skipped) = (Phase::Waiting, 0, Vec::new())
+            });
+        }
+        self.skipped.clear();
+        (self.counts.waiting - before) as usize
+    }
+
+    fn set_rest(&mut self, rest: Rest) {
+        let phase = rest.outcome.clone().map_or(Phase::Waiting, Phase::Ended);
+        for (index, order) in (0..self.items.len()).zip(rest.first_end_order..) {
+            if !self.items[index].has_record {
+                self.retally(index, |item| {
+                    (item.phase, item.end_order) = (phase.clone(), order)
+                });
+            }
+        }
+        (self.rest, self.rest_stored) = (rest, false);
     }
 
     pub fn items(&self) -> &[Item] {

@@ -21,7 +21,7 @@ pub use item::{Item, Outcome, Phase, describe};
 pub use job::{Counts, Job};
 pub use spec::{Batch, Spec};
 
-use self::item::{Attempt, Verdict};
+use self::item::Attempt;
 use crate::clock::Now;
 use crate::cluster::Cluster;
 use crate::ids::IdSource;
@@ -184,6 +184,10 @@ impl Queue {
         grace: Option<Duration>,
     ) {
         let running = self.change(id, |job| {
+            let unstarted = Outcome::killed(now.wall, "killed while it waited");
+            if only.is_none() {
+                job.end_all_waiting(&unstarted);
+            }
             let live = job.waiting().chain(job.running()).map(|(index, _)| index);
             let doomed: Vec<usize> = live
                 .filter(|index| only.is_none_or(|only| only == *index))
@@ -192,7 +196,7 @@ impl Queue {
             for index in doomed {
                 let Some(Attempt { task, agent, .. }) = job.items()[index].running().cloned()
                 else {
-                    job.end(index, Outcome::killed(now.wall, "killed while it waited"));
+                    job.end(index, unstarted.clone());
                     continue;
                 };
                 running.push(TaskRef {
@@ -227,26 +231,8 @@ impl Queue {
     ) -> usize {
         self.wants_offers = true;
         let queued = self.change(id, |job| {
-            let wanted = |(index, item): &(usize, &Item)| {
-                only.is_none_or(|only| only == *index)
-                    && !(only_failed
-                        && item
-                            .outcome()
-                            .is_some_and(|outcome| outcome.verdict == Verdict::Succeeded))
-            };
-            let again: Vec<usize> = job
-                .ended_after(0)
-                .filter(wanted)
-                .map(|(index, _)| index)
-                .collect();
-            job.skipped.clear();
             job.attached = attached;
-            for index in &again {
-                job.change(*index, |item| {
-                    (item.phase, item.failures, item.skipped) = (Phase::Waiting, 0, Vec::new())
-                });
-            }
-            again.len()
+            job.requeue(only, only_failed)
         });
         queued.unwrap_or(0)
     }

@@ -1,6 +1,8 @@
 //! Accepting connections, and dropping those that would hold resources for nothing.
 
 use std::convert::Infallible;
+use std::error::Error;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -98,9 +100,18 @@ async fn serve(
         .max_buf_size(64 * 1024);
     let connection = builder.serve_connection(TokioIo::new(Box::pin(stream)), service);
     tokio::select! {
-        ended = connection => if let Err(error) = ended {
-            tracing::debug!("a connection ended: {error}");
+        ended = connection => if ended.is_err_and(|error| timed_out(&*error)) {
+            tracing::warn!("dropped a client that has read nothing for {} s", STALLED.as_secs());
         },
         Err(_) = tokio::time::timeout(UNAUTHENTICATED, shared.2.notified()) => {}
     }
+}
+
+fn timed_out(error: &(dyn Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.any(|cause| {
+        cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|cause| cause.kind() == io::ErrorKind::TimedOut)
+    })
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use gleaner_protocol::size::{MIB, format_bytes};
 use nix::sys::statvfs::statvfs;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 
 use super::routes::Routes;
@@ -65,6 +66,14 @@ fn inconsistent() -> StoreError {
     }
 }
 
+/// A large batch holds the lock for a while, and heartbeats must go on meanwhile.
+fn may_block<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
 impl Hub {
     pub fn new(state: State, disk: Option<PathBuf>) -> Arc<Self> {
         let inner = Inner {
@@ -102,13 +111,15 @@ impl Hub {
 
     /// For news that is true whether or not it can be stored yet, such as a task's end.
     pub fn note(&self, note: impl FnOnce(&mut State, Now)) -> Result<(), Unavailable> {
-        note(&mut self.enter()?.state, Now::read());
-        Ok(())
+        may_block(|| {
+            self.enter()
+                .map(|mut inner| note(&mut inner.state, Now::read()))
+        })
     }
 
     /// For a request whose answer goes out later, as an effect or through [`Self::read`].
     pub fn change<T>(&self, change: impl FnOnce(&mut State, Now) -> T) -> Result<T, Unavailable> {
-        Ok(change(&mut self.enter_to_ask()?.state, Now::read()))
+        may_block(|| Ok(change(&mut self.enter_to_ask()?.state, Now::read())))
     }
 
     /// Returns once the change is stored.
@@ -135,11 +146,11 @@ impl Hub {
         act: impl FnOnce(&mut Inner, Now) -> T,
     ) -> Result<T, Unavailable> {
         let (stored, wait) = oneshot::channel();
-        let result = {
+        let result = may_block(|| {
             let mut inner = self.enter_to_ask()?;
             inner.waiting.push(stored);
-            act(&mut inner, Now::read())
-        };
+            Ok(act(&mut inner, Now::read()))
+        })?;
         wait.await
             .map(|()| result)
             .map_err(|_| Unavailable::stopped())
@@ -147,12 +158,7 @@ impl Hub {
 
     /// Refuses new work of `bytes` that the store has no room for.
     pub fn check_room(&self, bytes: usize) -> Result<(), String> {
-        if let Some(stalled) = self
-            .inner
-            .lock()
-            .ok()
-            .and_then(|inner| inner.stalled.clone())
-        {
+        if let Some(stalled) = may_block(|| self.inner.lock().ok()?.stalled.clone()) {
             return Err(stalled.0);
         }
         let Some((dir, Ok(disk))) = self.disk.as_ref().map(|dir| (dir, statvfs(dir))) else {
@@ -172,7 +178,7 @@ impl Hub {
 
     /// Refuses further changes. The thread stores those already made, and ends.
     pub fn stop(&self) {
-        if let Ok(mut inner) = self.enter() {
+        if let Ok(mut inner) = may_block(|| self.enter()) {
             inner.stopped = true;
         }
     }

@@ -44,7 +44,7 @@ async fn receive(
         let message = timeout(patience, messages.message())
             .await
             .map_err(|_| format!("nothing was heard from it for {} s", patience.as_secs()))?
-            .map_err(|_| "the connection broke")?
+            .map_err(|_| "its connection ended")?
             .ok_or("it closed the link")?;
         match ToMaster::try_from(message) {
             Err(error) if error.is_unknown_message() => {}

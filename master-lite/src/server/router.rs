@@ -141,7 +141,7 @@ impl Router {
 
 /// As in Mesos, the location has no scheme. gRPC has no redirects, so those clients try their next master.
 fn redirect(route: Route, leader: Option<&str>, request: &Request<Body>) -> Response {
-    const NO_LEADER: &str = "no master is the leader just now; try again";
+    const NO_LEADER: &str = "no master is the leader just now";
     let rest = request
         .uri()
         .path_and_query()

@@ -434,3 +434,36 @@ fn a_target_is_an_id_a_prefix_or_a_name_among_ones_own() {
     assert!(error(&world, user("bob", 1001), &first).contains("no job or task of yours"));
     assert!(control::show(&world.state, world.now, &user("root", 0), &first).is_ok());
 }
+
+#[test]
+fn killing_and_retrying_a_large_batch_writes_few_records() {
+    let mut world = world();
+    let id = world.submit(batch(5000, Some(1)));
+    world.kill(&format!("{id}.7"));
+    world.kill(&id);
+    world.exit(0, TaskState::Killed, 1);
+    let retry = |world: &mut World, target: String| {
+        let request = RetryRequest {
+            target,
+            only_failed: true,
+            attached: false,
+        };
+        let (reply, _) = control::retry(&mut world.state, &ann(), &request).unwrap();
+        world.step();
+        world.restart();
+        (
+            reply.queued,
+            world.state.queue.job(&id).unwrap().cursor() >= reply.cursor,
+        )
+    };
+    world.restart();
+    assert_eq!(world.job(&id).counts.unwrap().killed, 5000);
+    assert_eq!(
+        world.state.queue.job(&id).unwrap().ended_after(0).count(),
+        5000
+    );
+    assert_eq!(retry(&mut world, format!("{id}.9")), (1, true));
+    assert_eq!(retry(&mut world, id.clone()), (4999, true));
+    assert_eq!(world.job(&id).counts.unwrap().waiting, 5000);
+    assert!(world.disk.len() < 10, "{} records", world.disk.len());
+}

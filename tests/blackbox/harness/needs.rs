@@ -29,6 +29,8 @@ pub enum Need {
     Host,
     /// An interpreter with pymesos: see [`pymesos_python`].
     Pymesos,
+    /// `etcd` on the `PATH`.
+    Etcd,
     /// No other test runs meanwhile. Other programs on the machine still may.
     Alone,
 }
@@ -91,7 +93,7 @@ impl Need {
             Self::V2 | Self::Systemd | Self::Swap | Self::UserSession | Self::Guest => {
                 Some(Place::Guest)
             }
-            Self::V1 | Self::Host | Self::Pymesos => Some(Place::Host),
+            Self::V1 | Self::Host | Self::Pymesos | Self::Etcd => Some(Place::Host),
             Self::Root | Self::Cgroups | Self::DirectCgroups | Self::Namespaces | Self::Alone => {
                 None
             }
@@ -121,6 +123,11 @@ impl Need {
             Self::Pymesos => (
                 pymesos_python().is_some(),
                 "pymesos, which tests/run installs",
+            ),
+            Self::Etcd => (
+                env::split_paths(&env::var_os("PATH").unwrap_or_default())
+                    .any(|dir| dir.join("etcd").exists()),
+                "etcd, which tests/run installs",
             ),
             Self::Alone => return None,
         };

@@ -1,6 +1,6 @@
 //! Mesos's scheduler and operator APIs, as a framework's author meets them.
 
-mod client;
+pub mod client;
 mod http;
 mod offers;
 mod operator;
