@@ -212,6 +212,12 @@ fn a_dead_tasks_tmpfs_is_not_lent_and_kills_no_neighbour(world: &World) {
 fn host_load_takes_memory_back_and_keeps_guaranteed_tasks_out(world: &World) {
     let machine = world.cgroup().make_child("machine");
     machine.set_memory_limit(512 * MIB);
+    // A service that is swapped out is host load no longer.
+    for name in ["memory.swap.max", "memory.swappiness"] {
+        if machine.file(name).exists() {
+            machine.write(name, "0");
+        }
+    }
     machine.pass_controllers_down();
     let plan = world
         .up()
