@@ -35,7 +35,6 @@ pub(super) struct Scope {
     pub name: String,
     pub slice: String,
     pub description: String,
-    pub after: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -116,7 +115,6 @@ impl Systemd {
             vec![
                 ("Description", scope.description.as_str().into()),
                 ("Slice", scope.slice.as_str().into()),
-                ("After", scope.after.clone().into()),
                 ("Delegate", true.into()),
                 ("TasksMax", INFINITY.into()),
                 ("CollectMode", "inactive-or-failed".into()),

@@ -32,17 +32,16 @@ fn tier_scope(plan: &Plan, tier: Tier) -> Scope {
         name: format!("gleaner_{}_{}.scope", plan.identity, tier.word()),
         slice: tier_slice(plan, tier),
         description: plan.describe(&format!("{} tasks", tier.word())),
-        after: Vec::new(),
     }
 }
 
-/// At shutdown it is stopped first, so that a supervisor knows why its task ends.
+/// It has no `After=` on the tiers: systemd keeps a stopped unit that another refers to, and its
+/// name could then not be used again.
 fn supervisors_scope(plan: &Plan) -> Scope {
     Scope {
         name: format!("gleaner_{}_supervisors.scope", plan.identity),
         slice: "system.slice".into(),
         description: plan.describe("supervisors"),
-        after: Tier::BOTH.map(|tier| tier_scope(plan, tier).name).into(),
     }
 }
 

@@ -29,7 +29,6 @@ pub(super) fn establish(layout: &Layout, hierarchies: &Hierarchies) -> Result<()
         name: scope_name(&plan.identity),
         slice: SLICE.into(),
         description: plan.describe("tasks"),
-        after: Vec::new(),
     };
     Manager::User.session(|systemd| {
         layout.hold(systemd, &scope, &plan.base)?;
