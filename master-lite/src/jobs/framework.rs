@@ -304,7 +304,10 @@ fn finish_attempt(
     match next {
         Next::End(outcome) => job.end(index, outcome),
         Next::Retry | Next::Requeue => {}
-        Next::TryLater => return Some(attempt),
+        Next::TryLater => {
+            fail_if_no_host_is_left(now, job, cluster);
+            return Some(attempt);
+        }
         Next::SkipHost => {
             skip_host(
                 now,

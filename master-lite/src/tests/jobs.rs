@@ -236,6 +236,15 @@ fn a_missing_program_fails_a_whole_batch_unless_each_item_names_its_own() {
 }
 
 #[test]
+fn an_item_that_found_no_room_does_not_wait_for_a_host_that_lacks_the_program() {
+    let mut world = world();
+    let id = world.submit(batch(2, Some(2)));
+    world.end(0, TaskState::Failed, Reason::NoProgram);
+    world.end(0, TaskState::Dropped, Reason::NoRoom);
+    assert_eq!(world.job(&id).counts.unwrap().failed, 2);
+}
+
+#[test]
 fn what_can_never_run_is_refused_with_the_reason() {
     let mut world = world();
     let on = |host: &str, hosts_defaulted| SubmitRequest {
