@@ -27,7 +27,7 @@ impl LinkService {
         let welcome = Welcome {
             link_version: LINK_VERSION,
             heartbeat_interval: (agent_timeout / 15)
-                .clamp(Duration::from_secs(1), Duration::from_secs(15)),
+                .clamp(Duration::from_secs(2), Duration::from_secs(15)),
             host_key: host_key(),
             master_uid: nix::unistd::Uid::effective().as_raw(),
         };

@@ -6,7 +6,7 @@ use crate::mesos::client::{Kind, Scheduler, framework, task};
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups, Namespaces] =>
+        [Cgroups, Namespaces, Host] =>
             a_lost_hosts_job_moves_only_if_it_asked_or_the_host_is_marked_gone,
             frameworks_hear_of_an_unreachable_agent_its_return_and_its_end;
     }
@@ -71,6 +71,8 @@ fn frameworks_hear_of_an_unreachable_agent_its_return_and_its_end(world: &World)
         scheduler.expect("t", "TASK_RUNNING")["reason"],
         "REASON_AGENT_REREGISTERED"
     );
+    assert_eq!(scheduler.lost_agents, [offer["agent_id"].clone()]);
+
     agent.crash();
     scheduler.expect("t", "TASK_UNREACHABLE");
 

@@ -205,6 +205,7 @@ pub struct Scheduler {
     pub offers: Vec<Value>,
     pub rescinded: Vec<Value>,
     pub updates: Vec<Value>,
+    pub lost_agents: Vec<Value>,
     address: SocketAddr,
 }
 
@@ -230,6 +231,7 @@ impl Scheduler {
             offers: Vec::new(),
             rescinded: Vec::new(),
             updates: Vec::new(),
+            lost_agents: Vec::new(),
             address: master.address(),
         }
     }
@@ -292,6 +294,7 @@ impl Scheduler {
             match event["type"].as_str().unwrap() {
                 "RESCIND" => self.rescinded.push(event["rescind"]["offer_id"].take()),
                 "UPDATE" => self.updates.push(event["update"]["status"].take()),
+                "FAILURE" => self.lost_agents.push(event["failure"]["agent_id"].take()),
                 "OFFERS" | "HEARTBEAT" => {}
                 _ => panic!("unexpected {event}"),
             }
