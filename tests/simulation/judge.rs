@@ -7,7 +7,7 @@ use gleaner_isolator::{self as isolator, Ending, Oom};
 use gleaner_master::cores::{self, Item, Job, Spec};
 use gleaner_protocol::ids::{ContainerId, FrameworkId};
 use gleaner_protocol::link::{ToAgent, Update};
-use gleaner_protocol::task::{Container, Exit, Reason, Status, TaskState};
+use gleaner_protocol::task::{Container, Exit, Goal, Reason, Status, TaskState};
 
 use crate::master::Disk;
 use crate::stage::Time;
@@ -22,6 +22,8 @@ pub struct Story {
     pub lost: bool,
     pub preempted: bool,
     pub agent_crashed: bool,
+    /// It has a timeout, or the master has asked for its end.
+    pub must_stop: bool,
     /// Its agent's terminal update, and whether the agent had stored that.
     end: Option<(Update, bool)>,
     reported_running: bool,
@@ -74,6 +76,12 @@ pub struct Judge {
     pub given_up: BTreeSet<ContainerId>,
 }
 
+/// Much quicker than parsing the whole record.
+fn first_number(record: &cores::Record, key: &str) -> u64 {
+    let (_, rest) = record.json.split_once(key).unwrap();
+    rest.split([',', '}']).next().unwrap().parse().unwrap()
+}
+
 impl Judge {
     pub fn story(&mut self, id: &ContainerId) -> &mut Story {
         let story = self.stories.get_mut(id);
@@ -84,6 +92,7 @@ impl Judge {
     pub fn launched(&mut self, container: Container) {
         let id = container.id.clone();
         let story = Story {
+            must_stop: container.task.timeout.is_some(),
             container,
             started: None,
             running: false,
@@ -213,9 +222,16 @@ impl Judge {
     pub fn told_agent(&mut self, message: &ToAgent, disk: &Disk) {
         if let ToAgent::Desire(container) = message {
             let id = &container.id;
-            let is_over = self.story(id).end.is_some() || self.given_up.contains(id);
-            let is_stored = disk.contains_key(&("task".into(), id.to_string()));
-            assert!(is_over || is_stored, "{id} is desired, and is not on disk");
+            let given_up = self.given_up.contains(id);
+            let story = self.story(id);
+            story.must_stop |= container.goal != Goal::Run;
+            let task = disk.get(&("task".into(), id.to_string()));
+            let stored = task.map(|task| first_number(task, "\"generation\":"));
+            assert!(
+                story.end.is_some() || given_up || stored >= Some(container.generation),
+                "generation {} of {id} is desired, and is not on disk",
+                container.generation
+            );
         }
         let ToAgent::Acknowledge {
             container_id: id,
@@ -229,10 +245,7 @@ impl Judge {
         }
         let story = &self.stories[id];
         let is_stored = if let Some(task) = disk.get(&("task".into(), id.to_string())) {
-            // Much quicker than parsing the whole of it.
-            let (_, rest) = task.json.rsplit_once("\"sequence\":").unwrap();
-            let stored: u64 = rest.split([',', '}']).next().unwrap().parse().unwrap();
-            stored >= *sequence
+            first_number(task, "\"sequence\":") >= *sequence
         } else if let Some((job, index)) = story.item() {
             let record = disk.get(&("item".into(), format!("{job}.{index}")));
             let item = record.map(|record| record.value::<Item>().unwrap());

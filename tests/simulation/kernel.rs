@@ -49,6 +49,8 @@ struct Process {
     ends: Time,
     exit: Exit,
     oom: Option<Oom>,
+    /// If it is to be stopped it never ends by itself, so a lost kill stops all progress.
+    stubborn: bool,
 }
 
 /// A supervisor's directory, and what runs from it.
@@ -188,6 +190,7 @@ impl Kernel {
         };
         if ends < process.ends {
             (process.ends, process.exit, process.oom) = (ends, exit, None);
+            process.stubborn = false;
         }
     }
 
@@ -268,6 +271,11 @@ impl Kernel {
                 run.tugs += 1;
             }
             Supervisor::Watching | Supervisor::Gone(_) => {
+                let process = run.process.as_mut().unwrap();
+                if process.stubborn && stage.judge().story(id).must_stop {
+                    process.ends = NEVER;
+                    return;
+                }
                 let Process { exit, oom, .. } = run.process.take().unwrap();
                 stage.note(&self.name, format_args!("{id} ends: {exit:?} {oom:?}"));
                 stage.judge().story(id).running = false;
@@ -295,5 +303,6 @@ fn new_process(stage: &Stage) -> Process {
         ends: stage.within_any(&[3, 1000, 20_000, 90_000]),
         exit,
         oom,
+        stubborn: stage.one_in(2),
     }
 }

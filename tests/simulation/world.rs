@@ -63,7 +63,8 @@ impl World {
             let Some(unsettled) = self.unsettled() else {
                 return self.check_results();
             };
-            assert!(stage.now() < PATIENCE, "no progress: {unsettled}");
+            let has_time = stage.now() < PATIENCE || self.master.stored_state().is_none();
+            assert!(has_time, "no progress: {unsettled}");
         }
         panic!("no rest after {MOST_STEPS} steps: {:?}", self.unsettled());
     }
