@@ -2,19 +2,21 @@
 //! takes memory back when the protected load needs it.
 //!
 //! Decisions are pure. Around them, each container has an async driver and the link has a task.
-//! Sampling, QoS, the tiers' limits and the collection of sandboxes have a thread each, so that
-//! none of them waits for another.
+//! Sampling, QoS, the tiers' limits, the repair of drift and the collection of sandboxes have a
+//! thread each, so that none of them waits for another.
 
 mod bell;
 mod changes;
 mod config;
 mod disk;
+mod drift;
 mod error;
 mod http;
 mod lending;
 mod link;
 mod node;
 mod qos;
+mod recovery;
 mod startup;
 mod task;
 
@@ -101,6 +103,7 @@ pub async fn start(config: Config) -> Result<Agent, StartError> {
     agent.spawn_thread("gleaner-qos", move |node| qos::watchdog::run(node, policy))?;
     agent.spawn_thread("gleaner-sampler", move |node| lender.run(node))?;
     agent.spawn_thread("gleaner-tiers", lending::tiers::run)?;
+    agent.spawn_thread("gleaner-drift", drift::run)?;
     agent.spawn_thread("gleaner-collect", disk::collector::run)?;
 
     let (enrolled, newcomers) = mpsc::unbounded_channel();

@@ -26,6 +26,8 @@ pub(crate) struct Node {
     /// As the master is to be told.
     pub pool: watch::Sender<Option<Size>>,
     pub measurement: Mutex<Arc<Measurement>>,
+    /// Why the disk takes no new task, as the collector last found.
+    pub disk_shortage: Mutex<Option<String>>,
     pub bells: Bells,
     /// The origin of the times in measurements.
     pub started: Instant,
@@ -38,11 +40,18 @@ pub(crate) struct Bells {
     pub tiers: Bell,
     pub watchdog: Bell,
     pub collector: Bell,
+    pub drift: Bell,
 }
 
 impl Bells {
     pub fn close(&self) {
-        for bell in [&self.sampler, &self.tiers, &self.watchdog, &self.collector] {
+        for bell in [
+            &self.sampler,
+            &self.tiers,
+            &self.watchdog,
+            &self.collector,
+            &self.drift,
+        ] {
             bell.close();
         }
     }
@@ -58,6 +67,12 @@ impl Node {
         } else {
             Arc::default()
         }
+    }
+
+    /// What has gone wrong since the start, for `gleaner status`.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let disk = lock(&self.disk_shortage).clone();
+        disk.into_iter().chain(crate::drift::warning(self))
     }
 
     /// Runs work that waits for the disk or the kernel off the async threads.

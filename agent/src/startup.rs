@@ -7,14 +7,15 @@ use std::time::Instant;
 use gleaner_isolator::{self as isolator, Isolator, Options};
 use gleaner_protocol::host;
 use gleaner_protocol::link::AgentInfo;
-use gleaner_protocol::size::Size;
+use gleaner_protocol::size::{MIB, Size};
 use tokio::sync::watch;
 
 use crate::disk::{Sandboxes, StateDir};
 use crate::lending::regular::{self, Findings};
 use crate::lending::{Gauge, Lender, Tiers};
 use crate::node::{Bells, Node};
-use crate::task::{Enrolled, Record, Registry};
+use crate::recovery::{Recovered, recover, remove_orphans};
+use crate::task::{Enrolled, Registry};
 use crate::{Config, EstimatorKind, Placement, StartError};
 
 pub(crate) struct Prepared {
@@ -29,9 +30,14 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
     let state = StateDir::open(&config.state_dir)?;
     let records = state.records()?;
     let sandboxes = Sandboxes::open(&state.path)?;
-    let isolator = Isolator::open(&isolator_options(&config, &state))?;
+    let options = isolator_options(&config, &state);
+    let isolator = state.ballast.lend(|| Isolator::open(&options))?;
+    remove_orphans(&records, &state, &sandboxes, &isolator)?;
     let registry = Registry::default();
-    let recovered = recover(records, &state, &isolator, &registry)?;
+    let Recovered {
+        containers: recovered,
+        in_use,
+    } = recover(records, &config, &state, &isolator, &registry)?;
 
     let isolator::Capacity {
         millicpus,
@@ -48,19 +54,22 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
     let findings = Findings {
         capacity,
         host_load: first.loads.map(|loads| loads.host),
-        held: registry
-            .holdings()
-            .iter()
-            .fold(Size::default(), |sum, (_, it)| sum + it.regular),
+        held: Size {
+            // Resources round a part of a MiB down.
+            mem_bytes: in_use.size().mem_bytes.div_ceil(MIB).saturating_mul(MIB),
+            ..in_use.size()
+        },
         disk: isolator::disk_space(&state.path).ok(),
     };
     let (resources, resource_warnings) = regular::total(&config, findings);
+    regular::check_holds(&resources, &in_use).map_err(StartError::Host)?;
     let regular = resources.size();
     tracing::info!(
         "capacity is {capacity} ({}); regular resources are {regular}",
         isolator.description()
     );
-    let warnings = [isolator.warnings(), &resource_warnings].concat();
+    let mut warnings = [isolator.warnings(), &resource_warnings].concat();
+    warnings.extend(state.damage());
     warnings
         .iter()
         .for_each(|warning| tracing::warn!("{warning}"));
@@ -93,6 +102,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         tiers: Tiers::default(),
         pool: watch::Sender::new(None),
         measurement: Mutex::default(),
+        disk_shortage: Mutex::default(),
         bells: Bells::default(),
         started,
     };
@@ -120,37 +130,4 @@ fn isolator_options(config: &Config, state: &StateDir) -> Options {
         capacity_millicpus: capacity.millicpus,
         capacity_mem_bytes: capacity.mem_bytes,
     }
-}
-
-fn recover(
-    mut records: Vec<Record>,
-    state: &StateDir,
-    isolator: &Isolator,
-    registry: &Registry,
-) -> isolator::Result<Vec<Enrolled>> {
-    for (name, tier) in isolator.containers()? {
-        if !records
-            .iter()
-            .any(|record| !record.ended && record.desired.id.as_str() == name)
-        {
-            tracing::warn!("removing the cgroup of container {name}, which nothing asks for");
-            let orphan = isolator.attach(&name, tier, &state.runs(false).join(&name));
-            if let Err(error) = orphan.and_then(|orphan| orphan.destroy()) {
-                tracing::warn!("{error}");
-            }
-        }
-    }
-    if !records.is_empty() {
-        tracing::info!("found {} containers of an earlier run", records.len());
-    }
-    // The registry's keys tell QoS which container is the youngest.
-    records.sort_by_key(|record| record.started_at);
-    let attach = |record: Record| {
-        let container = &record.desired;
-        let dir = state.run_dir(&container.id, container.task.keep_output);
-        let handle =
-            (!record.ended).then(|| isolator.attach(container.id.as_str(), record.tier, &dir));
-        Ok(registry.recover(record, handle.transpose()?))
-    };
-    records.into_iter().map(attach).collect()
 }

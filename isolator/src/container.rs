@@ -41,7 +41,9 @@ pub struct Launch {
 pub struct Container {
     name: String,
     tier: Tier,
-    cgroup: Cgroup,
+    pub(crate) cgroup: Cgroup,
+    /// What the cgroup should have, if that is known. Held while it is written.
+    pub(crate) limits: Mutex<Option<Limits>>,
     /// Where killed processes are moved to die.
     refuge: Option<Cgroup>,
     records: Records,
@@ -65,6 +67,7 @@ impl Container {
             tier,
             meter: Mutex::new(GroupMeter::new(cgroup.clone())),
             cgroup,
+            limits: Mutex::new(None),
             refuge: (tier == Tier::Revocable).then(|| supervisors.clone()),
             lifeline: records.lifeline()?,
             records,
@@ -98,7 +101,7 @@ impl Container {
         .attempt("watch", &self.records.dir)
     }
 
-    /// Fails only if a record is unreadable, or from a newer version.
+    /// Fails only if a record is unreadable, or from a newer version. A damaged one is set aside.
     pub fn state(&self) -> Result<State> {
         self.lifeline.iter().for_each(Lifeline::drain);
         self.records.state(self.is_supervised())

@@ -26,6 +26,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether it was for want of disk space.
+    pub fn is_disk_full(&self) -> bool {
+        self.is(Errno::ENOSPC) || self.is(Errno::EDQUOT)
+    }
+
     pub(crate) fn is(&self, errno: Errno) -> bool {
         matches!(self, Self::File { cause, .. } if cause.raw_os_error() == Some(errno as i32))
     }

@@ -1,5 +1,7 @@
 //! The agent's entry point.
 
+mod upkeep;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
@@ -8,7 +10,7 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 
-use crate::cgroup::{Cgroup, Hierarchies, SMALLEST_QUOTA_MILLICPUS};
+use crate::cgroup::{Cgroup, Hierarchies, Knob, Repairs, SMALLEST_QUOTA_MILLICPUS};
 use crate::container::{Container, Launch};
 use crate::error::{Error, Result};
 use crate::kernel::KernelRoot;
@@ -45,6 +47,7 @@ pub struct Isolator {
     headroom: Mutex<Headroom>,
     cpu: Mutex<CpuSettings>,
     ceiling: Mutex<MemoryCeiling>,
+    repairs: Repairs,
     /// Also held while the tiers are made again.
     condition: Mutex<Condition>,
 }
@@ -58,7 +61,7 @@ enum Condition {
 }
 
 impl Isolator {
-    /// Makes the tiers, or reopens those of an earlier run. It blocks.
+    /// Makes the tiers, or reopens and thaws those of an earlier run. It blocks.
     ///
     /// It also raises this process's limit on open files. Tasks get the old one.
     pub fn open(options: &Options) -> Result<Self> {
@@ -67,18 +70,24 @@ impl Isolator {
         let hierarchies = Hierarchies::discover(&KernelRoot::real())?;
         let mut options = options.clone();
         layout.plan.store(&options.state_dir)?;
+        let repairs = Repairs::default();
+        let revocable = &layout.tier(Tier::Revocable).branch.cgroup;
+        let left_idle_class = Knob::Idle.read(revocable) == Some(Some(0));
         let scope =
             set_up(&layout, &hierarchies, &mut options, &mut warnings).inspect_err(|_| {
                 if matches!(layout.has_containers(), Ok(false)) && layout.tear_down().is_ok() {
                     let _ = Plan::forget(&options.state_dir);
                 }
             })?;
+        if left_idle_class {
+            repairs.note(revocable, Knob::Idle);
+        }
         let siblings = protections::tiers_are_siblings_of_services(&layout, &hierarchies);
         warnings.extend(protections::warnings(&layout, siblings));
         let root = KernelRoot::real();
         let tiers =
             Tier::BOTH.map(|tier| GroupMeter::of_branch(layout.tier(tier).branch.cgroup.clone()));
-        Ok(Self {
+        let isolator = Self {
             capacity: scope.capacity,
             siblings,
             warnings,
@@ -91,7 +100,12 @@ impl Isolator {
             options,
             hierarchies,
             layout,
-        })
+            repairs,
+        };
+        if let Err(error) = isolator.thaw_all() {
+            tracing::warn!("{error}");
+        }
+        Ok(isolator)
     }
 
     /// As it was when the tiers were opened.
@@ -142,7 +156,7 @@ impl Isolator {
     /// change, and then blocks while the kernel reclaims.
     pub fn set_revocable_memory_limit(&self, bytes: Option<u64>) -> Result<Option<u64>> {
         self.repair()?;
-        lock(&self.ceiling).move_toward(&self.layout, bytes)
+        lock(&self.ceiling).move_toward(&self.layout, bytes, &self.repairs)
     }
 
     /// Reads the scope, the machine and the tiers.
@@ -255,6 +269,7 @@ impl Isolator {
         let lifeline = records.create()?;
         output::create(&launch.dir)?;
         let container = self.attach(&launch.name, launch.tier, &launch.dir)?;
+        *lock(&container.limits) = Some(launch.limits);
         let spec = Spec {
             command: launch.command.clone(),
             container: cgroup.clone(),

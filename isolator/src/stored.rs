@@ -3,6 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Attempt, Error, Result, UnlessGone};
 
 const VERSION: u32 = 1;
+const DAMAGED: &str = ".damaged-";
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -54,27 +56,54 @@ pub(crate) fn sync(path: &Path) -> Result<()> {
         .attempt("sync", path)
 }
 
+/// Renames a damaged file, so that nothing reads or overwrites it, and logs that.
+pub fn set_aside(path: &Path, cause: impl std::fmt::Display) -> Result<()> {
+    let mut millis = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+    let aside = loop {
+        let mut name = path.as_os_str().to_owned();
+        name.push(format!("{DAMAGED}{millis}"));
+        if fs::symlink_metadata(&name).is_err() {
+            break PathBuf::from(name);
+        }
+        millis += 1;
+    };
+    fs::rename(path, &aside).attempt("set aside the damaged file", path)?;
+    tracing::error!(
+        "{} is damaged ({cause}), and is now {}",
+        path.display(),
+        aside.display()
+    );
+    Ok(())
+}
+
+/// Whether [`set_aside`] gave the file its name.
+pub fn is_set_aside(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| name.to_string_lossy().contains(DAMAGED))
+}
+
+/// A damaged file is set aside, and then counts as missing.
 pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+
     let Some(text) = fs::read(path).attempt("read", path).unless_gone()? else {
         return Ok(None);
     };
-    let damaged = |cause| {
-        Error::Unworkable(format!(
-            "{} is damaged ({cause}); move it aside",
-            path.display()
-        ))
-    };
-    let stored: Versioned<serde_json::Value> = serde_json::from_slice(&text).map_err(damaged)?;
-    if stored.version > VERSION {
+    if let Ok(Header { version }) = serde_json::from_slice(&text)
+        && version > VERSION
+    {
         return Err(Error::Unworkable(format!(
-            "{} has version {}, and this gleaner reads up to {VERSION}; upgrade gleaner",
+            "{} has version {version}, and this gleaner reads up to {VERSION}; upgrade gleaner",
             path.display(),
-            stored.version
         )));
     }
-    serde_json::from_value(stored.record)
-        .map(Some)
-        .map_err(damaged)
+    match serde_json::from_slice::<Versioned<T>>(&text) {
+        Ok(stored) => Ok(Some(stored.record)),
+        Err(cause) => set_aside(path, cause).map(|()| None),
+    }
 }
 
 #[cfg(test)]
@@ -93,15 +122,18 @@ mod tests {
     }
 
     #[test]
-    fn newer_and_damaged_records_are_refused() {
+    fn a_newer_record_is_refused_and_each_damaged_one_is_kept() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("a.json");
-        for (text, advice) in [
-            (r#"{"version":2,"record":{}}"#, "upgrade"),
-            ("{", "damaged"),
-        ] {
+        fs::write(&path, r#"{"version":2}"#).unwrap();
+        let refusal = read::<u8>(&path).unwrap_err().to_string();
+        assert!(refusal.contains("upgrade") && path.exists());
+
+        for text in ["{", r#"{"version":1,"record":"x"}"#] {
             fs::write(&path, text).unwrap();
-            assert!(read::<u8>(&path).unwrap_err().to_string().contains(advice));
+            assert_eq!(read::<u8>(&path).unwrap(), None);
         }
+        let kept = fs::read_dir(dir.path()).unwrap().flatten();
+        assert_eq!(kept.filter(|it| is_set_aside(&it.path())).count(), 2);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use nix::errno::Errno;
 
-use crate::cgroup::{SMALLEST_QUOTA_MILLICPUS, Version};
+use crate::cgroup::{Knob, Repairs, SMALLEST_QUOTA_MILLICPUS, Version, shares, weight};
 use crate::error::{Result, UnlessGone};
 use crate::placement::{Layout, Tier};
 use crate::readings::GroupMeter;
@@ -55,6 +55,26 @@ impl CpuSettings {
         Ok(())
     }
 
+    /// Writes again what the kernel no longer has.
+    pub fn mend(&mut self, layout: &Layout, repairs: &Repairs) -> Result<()> {
+        let [guaranteed, revocable] = Tier::BOTH.map(|tier| &layout.tier(tier).branch);
+        if let Some(millicpus) = self.weight {
+            let cgroup = &guaranteed.cgroup;
+            let wanted = cgroup.by_version(shares(millicpus), weight(millicpus));
+            repairs.mend(cgroup, Knob::Idle, Some(0))?;
+            repairs.mend_with(cgroup, Knob::Weight, Some(wanted), || {
+                guaranteed.set_weight(millicpus)
+            })?;
+        }
+        let Some(quota) = self.quota else {
+            return Ok(());
+        };
+        repairs.mend_with(&revocable.cgroup, Knob::Quota, quota, || {
+            self.quota = None;
+            self.set_quota(layout, quota)
+        })
+    }
+
     pub fn note_container_quota(&mut self, layout: &Layout, name: &str, millicpus: u64) {
         if layout.supervisors.version == Version::V1 {
             self.forget_ended(layout);
@@ -92,17 +112,36 @@ impl CpuSettings {
 #[derive(Debug)]
 pub(crate) struct MemoryCeiling {
     meter: GroupMeter,
+    /// As the last move left it.
+    left: Option<Option<u64>>,
 }
 
 impl MemoryCeiling {
     pub fn new(layout: &Layout) -> Self {
         Self {
             meter: GroupMeter::of_branch(layout.tier(Tier::Revocable).branch.cgroup.clone()),
+            left: None,
         }
     }
 
     /// Returns the limit that the kernel has afterwards.
-    pub fn move_toward(&mut self, layout: &Layout, target: Option<u64>) -> Result<Option<u64>> {
+    pub fn move_toward(
+        &mut self,
+        layout: &Layout,
+        target: Option<u64>,
+        repairs: &Repairs,
+    ) -> Result<Option<u64>> {
+        let tier = &layout.tier(Tier::Revocable).branch.cgroup;
+        let found = Knob::Memory.read(tier);
+        let moved = self.step(layout, target);
+        let earlier = std::mem::replace(&mut self.left, Knob::Memory.read(tier));
+        if earlier.and(found).is_some() && earlier != found && self.left != found {
+            repairs.note(tier, Knob::Memory);
+        }
+        moved
+    }
+
+    fn step(&mut self, layout: &Layout, target: Option<u64>) -> Result<Option<u64>> {
         let tier = &layout.tier(Tier::Revocable).branch;
         let Some(memory) = self.meter.read().memory else {
             // With its usage unknown, any lower limit might kill.

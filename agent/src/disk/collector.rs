@@ -2,15 +2,13 @@
 //! its only record, so a restart changes nothing.
 
 use std::fs;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gleaner_protocol::ids::ContainerId;
-use nix::sys::statvfs::statvfs;
 
-use super::cannot;
 use super::remove::remove_tree;
-use crate::bell::Wake;
+use super::{cannot, shortage};
+use crate::bell::{Wake, lock};
 use crate::node::Node;
 
 /// Both apply only to containers whose output nobody asked to keep.
@@ -32,6 +30,8 @@ pub(crate) fn run(node: &Node) {
         // A disk that stays full rings the bell often, and a scan can be long.
         if Instant::now() >= next_round {
             collect(node);
+            node.state.ballast.top_up();
+            note_shortage(node);
             next_round = Instant::now() + ROUND / 10;
         }
         if node.bells.collector.wait(ROUND) == Wake::Closed {
@@ -54,17 +54,22 @@ pub(crate) fn discard(node: &Node, id: &ContainerId) {
     }
 }
 
+fn note_shortage(node: &Node) {
+    let now = shortage(&node.sandboxes.roots());
+    let before = std::mem::replace(&mut *lock(&node.disk_shortage), now.clone());
+    match (before, now) {
+        (None, Some(why)) => tracing::warn!("{why}"),
+        (Some(_), None) => tracing::info!("the disk has room again"),
+        _ => {}
+    }
+}
+
 fn collect(node: &Node) {
     let going_on = || !node.bells.collector.is_closed();
     for remains in expired(scan(node, false)).iter().take_while(|_| going_on()) {
         discard(node, &remains.id);
     }
-    let under_pressure = || {
-        node.sandboxes
-            .roots()
-            .iter()
-            .any(|root| is_nearly_full(root))
-    };
+    let under_pressure = || shortage(&node.sandboxes.roots()).is_some();
     if !under_pressure() {
         return;
     }
@@ -100,11 +105,6 @@ fn scan(node: &Node, keep_output: bool) -> Vec<Remains> {
     remains
         .filter(|remains| !node.registry.knows(&remains.id))
         .collect()
-}
-
-fn is_nearly_full(path: &Path) -> bool {
-    let few_bytes = gleaner_isolator::disk_space(path).is_ok_and(|space| space.is_nearly_full());
-    few_bytes || statvfs(path).is_ok_and(|disk| disk.files_available() < disk.files() / 20)
 }
 
 fn expired(mut remains: Vec<Remains>) -> Vec<Remains> {

@@ -3,6 +3,7 @@
 pub(crate) mod collector;
 mod remove;
 mod sandbox;
+mod space;
 mod state;
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -11,6 +12,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub(crate) use sandbox::{Sandbox, Sandboxes};
+pub(crate) use space::shortage;
 pub(crate) use state::StateDir;
 
 /// Others may pass through such a directory, but not list it.
@@ -39,11 +41,13 @@ pub(crate) enum DiskError {
         found: u32,
         known: u32,
     },
-    #[error("{} is damaged ({cause}); restore it, or remove it to give up what it describes", path.display())]
-    Damaged {
-        path: PathBuf,
-        cause: serde_json::Error,
-    },
+    #[error(
+        "{dir}/agent.json is missing or was damaged, and tasks were started under the identity in it; \
+         restore it, or remove {dir}/containers to end them and join as a new agent"
+    )]
+    Nameless { dir: String },
+    #[error(transparent)]
+    SetAside(#[from] gleaner_isolator::Error),
 }
 
 impl DiskError {

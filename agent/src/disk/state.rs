@@ -5,12 +5,14 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use gleaner_isolator::{is_set_aside, set_aside};
 use gleaner_protocol::ids::{AgentId, ContainerId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::remove::remove_tree;
+use super::space::Ballast;
 use super::{DiskError, PASSABLE, PRIVATE, cannot, ensure_own_dir};
 use crate::task::Record;
 
@@ -39,6 +41,7 @@ struct Versioned<T> {
 pub(crate) struct StateDir {
     pub path: PathBuf,
     pub identity: Identity,
+    pub ballast: Ballast,
     lock: File,
 }
 
@@ -53,6 +56,13 @@ impl StateDir {
         let lock = take_lock(&path)?;
         // Before any change, so that a newer format is left as it was found.
         let known = read(&path.join(IDENTITY))?;
+        if known.is_none()
+            && listing(&path.join(RECORDS)).is_ok_and(|all| all.iter().any(|it| !is_set_aside(it)))
+        {
+            // The master would not hear of those tasks from an agent of another name.
+            let dir = path.display().to_string();
+            return Err(DiskError::Nameless { dir });
+        }
 
         let drafts = path.join(DRAFTS);
         remove_tree(&drafts).map_err(cannot("clear", &drafts))?;
@@ -65,6 +75,7 @@ impl StateDir {
             key: format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()),
         });
         let state = Self {
+            ballast: Ballast::in_dir(&path),
             path,
             identity,
             lock,
@@ -80,17 +91,50 @@ impl StateDir {
         drop(self.lock.unlock());
     }
 
+    /// Damaged ones are set aside.
     pub fn records(&self) -> Result<Vec<Record>, DiskError> {
-        let dir = self.path.join(RECORDS);
         let mut records = Vec::new();
-        for entry in fs::read_dir(&dir).map_err(cannot("list", &dir))? {
-            records.extend(read(&entry.map_err(cannot("list", &dir))?.path())?);
+        for path in listing(&self.path.join(RECORDS))? {
+            if is_set_aside(&path) {
+                continue;
+            }
+            match read::<Record>(&path)? {
+                // Such as an editor's copy, which would bring its container back at every start.
+                Some(record) if !path.ends_with(record.desired.id.as_str()) => {
+                    set_aside(&path, "it is not named after its container")?;
+                }
+                record => records.extend(record),
+            }
         }
         Ok(records)
     }
 
+    /// A warning about the damaged files that the operator has yet to remove.
+    pub fn damage(&self) -> Option<String> {
+        let dirs = [self.path.clone(), self.path.join(RECORDS)];
+        let files = dirs.iter().flat_map(|dir| listing(dir).unwrap_or_default());
+        let mut damaged = files.filter(|path| is_set_aside(path));
+        let first = damaged.next()?;
+        let others = match damaged.count() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        Some(format!(
+            "damaged files were set aside: {}{others}; remove them when they are no longer needed",
+            first.display()
+        ))
+    }
+
+    /// On a full disk, only a container that has a record already gets one.
     pub fn store(&self, record: &Record) -> Result<(), DiskError> {
-        self.write(&self.path.join(RECORDS), record.desired.id.as_str(), record)
+        let (dir, name) = (self.path.join(RECORDS), record.desired.id.as_str());
+        let write = || self.write(&dir, name, record);
+        match write() {
+            Err(error) if error.is_disk_full() && dir.join(name).exists() => {
+                self.ballast.lend(write)
+            }
+            written => written,
+        }
     }
 
     /// Not synced: a record that comes back after a power cut only repeats its last update.
@@ -152,6 +196,16 @@ fn take_lock(dir: &Path) -> Result<File, DiskError> {
     }
 }
 
+fn listing(dir: &Path) -> Result<Vec<PathBuf>, DiskError> {
+    let list = || {
+        fs::read_dir(dir)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<_>>()
+    };
+    list().map_err(cannot("list", dir))
+}
+
+/// A damaged file is set aside, and then counts as missing.
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, DiskError> {
     #[derive(Deserialize)]
     struct Header {
@@ -162,20 +216,19 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, DiskError> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         result => result.map_err(cannot("read", path))?,
     };
-    let damaged = |cause| DiskError::Damaged {
-        path: path.to_owned(),
-        cause,
-    };
-    let Header { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
-    if version > FORMAT_VERSION {
+    if let Ok(Header { version }) = serde_json::from_slice(&bytes)
+        && version > FORMAT_VERSION
+    {
         return Err(DiskError::Newer {
             path: path.to_owned(),
             found: version,
             known: FORMAT_VERSION,
         });
     }
-    let stored: Versioned<T> = serde_json::from_slice(&bytes).map_err(damaged)?;
-    Ok(Some(stored.content))
+    match serde_json::from_slice::<Versioned<T>>(&bytes) {
+        Ok(stored) => Ok(Some(stored.content)),
+        Err(cause) => Ok(set_aside(path, cause).map(|()| None)?),
+    }
 }
 
 #[cfg(test)]
@@ -202,13 +255,11 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_or_damaged_state_is_refused_untouched() {
-        for (content, complaint) in [(r#"{"version":2}"#, "upgrade gleaner"), ("{", "is damaged")] {
-            let dir = tempfile::tempdir().unwrap();
-            fs::write(dir.path().join(IDENTITY), content).unwrap();
-            let error = StateDir::open(dir.path()).err().unwrap().to_string();
-            assert!(error.contains(complaint), "{error}");
-            assert!(!dir.path().join(RECORDS).exists());
-        }
+    fn a_newer_state_is_refused_untouched() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join(IDENTITY), r#"{"version":2}"#).unwrap();
+        let error = StateDir::open(dir.path()).err().unwrap().to_string();
+        assert!(error.contains("upgrade gleaner"), "{error}");
+        assert!(!dir.path().join(RECORDS).exists());
     }
 }

@@ -57,6 +57,18 @@ pub(crate) fn total(config: &Config, found: Findings) -> (Resources, Vec<String>
     (total, warnings)
 }
 
+/// Refuses a total that leaves out something which running tasks hold.
+pub(crate) fn check_holds(total: &Resources, in_use: &Resources) -> Result<(), String> {
+    let lacking = in_use - total;
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "running tasks hold {in_use}, and the regular resources ({total}) lack {lacking} of that; \
+         start with the earlier --resources and --lend-only until those tasks have ended"
+    ))
+}
+
 fn reserve(config: &Config, found: Findings) -> Size {
     let Findings {
         capacity,

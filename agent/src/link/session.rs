@@ -209,6 +209,7 @@ impl Session<'_> {
         let measurement = node.recent_measurement();
         let loads = measurement.loads;
         let mut warnings = self.link.warnings.clone();
+        warnings.extend(node.warnings());
         if measurement.absurd {
             warnings
                 .push("nothing is lent: the readings of the host's use are impossible".to_owned());

@@ -12,9 +12,9 @@ use super::admission::Room;
 use super::outcome::{Refusal, memory_limit};
 use super::record::Record;
 use super::user::UserRules;
-use crate::disk::Sandbox;
+use crate::disk::{Sandbox, shortage};
 use crate::node::Node;
-use crate::qos;
+use crate::{Config, qos};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const DEFAULT_UMASK: u32 = 0o022;
@@ -28,6 +28,10 @@ pub(super) fn launch(node: &Node, record: &Record) -> Result<isolator::Container
     };
     let account = rules.resolve(&container.task.user)?;
 
+    if let Some(why) = shortage(&node.sandboxes.roots()) {
+        node.bells.collector.ring();
+        return Err(Refusal::no_room(why));
+    }
     node.registry.admit(&container.id, holding, room(node))?;
     if holding.regular.mem_bytes > 0 || holding.regular.millicpus > 0 {
         node.bells.sampler.ring();
@@ -40,32 +44,43 @@ pub(super) fn launch(node: &Node, record: &Record) -> Result<isolator::Container
     let sandbox = node
         .sandboxes
         .make(&container.id, &account.credentials)
-        .map_err(|error| {
-            if error.is_disk_full() {
-                Refusal::no_room(error.to_string())
-            } else {
-                Refusal::launch_failed(error)
-            }
-        })?;
+        .map_err(|error| refusal(error.is_disk_full(), error))?;
     let launch = Launch {
         name: container.id.to_string(),
         tier: holding.tier,
         dir: node
             .state
             .run_dir(&container.id, container.task.keep_output),
-        limits: isolator::Limits {
-            weight_millicpus: holding.size.millicpus,
-            quota_millicpus: container.limits.millicpus,
-            mem_bytes: memory_limit(container),
-            pids: Some(node.config.max_pids),
-        },
+        limits: limits(record, &node.config),
         command: command(container, &node.state.identity.agent_id, account, &sandbox),
         output_limit_bytes: node.config.output_limit_bytes,
         follower_expected: container.task.follower_expected,
     };
     node.isolator
         .launch(&launch)
-        .map_err(Refusal::launch_failed)
+        .map_err(|error| refusal(error.is_disk_full(), error))
+}
+
+pub(crate) fn limits(record: &Record, config: &Config) -> isolator::Limits {
+    let applied = Container {
+        resources: record.resources().clone(),
+        ..record.desired.clone()
+    };
+    isolator::Limits {
+        weight_millicpus: applied.resources.size().millicpus,
+        quota_millicpus: applied.limits.millicpus,
+        mem_bytes: memory_limit(&applied),
+        pids: Some(config.max_pids),
+    }
+}
+
+/// A full disk is no fault of the task's, which may run later.
+fn refusal(is_disk_full: bool, error: impl ToString) -> Refusal {
+    if is_disk_full {
+        Refusal::no_room(error.to_string())
+    } else {
+        Refusal::launch_failed(error)
+    }
 }
 
 fn room(node: &Node) -> Room {

@@ -12,7 +12,7 @@ use super::outcome::Refusal;
 use super::record::Record;
 use super::registry::Registry;
 use crate::changes::Changes;
-use crate::disk::collector;
+use crate::disk::{collector, shortage};
 use crate::node::{Node, blocking};
 
 /// Each driver has its own. The calls on a handle mean what [`isolator::Container`]'s do.
@@ -123,11 +123,16 @@ impl Machine for ThisMachine {
     }
 
     async fn store(&self, record: Record) -> Result<(), String> {
-        let store = move |node: &Node| node.state.store(&record);
-        self.node.blocking(store).await.map_err(|error| {
-            self.node.bells.collector.ring();
-            error.to_string()
-        })
+        let store = move |node: &Node| {
+            node.state.store(&record).map_err(|error| {
+                node.bells.collector.ring();
+                let full = error
+                    .is_disk_full()
+                    .then(|| shortage(&node.sandboxes.roots()));
+                full.flatten().unwrap_or_else(|| error.to_string())
+            })
+        };
+        self.node.blocking(store).await
     }
 
     async fn forget(&self, id: ContainerId) {

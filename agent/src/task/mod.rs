@@ -14,6 +14,7 @@ mod registry;
 mod user;
 
 pub use admission::Room;
+pub(crate) use launch::limits;
 pub(crate) use lifecycle::SHUTDOWN_GRACE;
 pub use machine::Machine;
 pub(crate) use machine::ThisMachine;

@@ -2,6 +2,7 @@
 
 use gleaner_isolator::Tier;
 use gleaner_protocol::link::{Applied, Update};
+use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::Size;
 use gleaner_protocol::task::Container;
 use gleaner_protocol::time::Timestamp;
@@ -70,11 +71,14 @@ impl Record {
     }
 
     /// What the container holds in the kernel, or is about to.
-    pub fn holding(&self) -> Holding {
-        let resources = self
-            .applied
+    pub fn resources(&self) -> &Resources {
+        self.applied
             .as_ref()
-            .map_or(&self.desired.resources, |it| &it.resources);
+            .map_or(&self.desired.resources, |it| &it.resources)
+    }
+
+    pub fn holding(&self) -> Holding {
+        let resources = self.resources();
         Holding {
             tier: self.tier,
             size: resources.size(),

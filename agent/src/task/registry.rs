@@ -258,6 +258,12 @@ impl<H> Registry<H> {
             .collect()
     }
 
+    pub fn handles(&self) -> Vec<Arc<H>> {
+        let table = lock(&self.table);
+        let entries = table.entries.values();
+        entries.filter_map(|it| it.handle.clone()).collect()
+    }
+
     pub fn has_revocable(&self) -> bool {
         let table = lock(&self.table);
         table

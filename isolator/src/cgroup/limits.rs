@@ -6,7 +6,7 @@ use super::{Cgroup, Controller, Version};
 use crate::error::Result;
 use crate::kernel;
 
-const PERIOD_MICROS: u64 = 100_000;
+pub(super) const PERIOD_MICROS: u64 = 100_000;
 
 /// The kernel's shortest quota is 1 ms a period.
 pub(crate) const SMALLEST_QUOTA_MILLICPUS: u64 = 10;
@@ -15,7 +15,7 @@ pub(crate) const SMALLEST_QUOTA_MILLICPUS: u64 = 10;
 const LARGEST_QUOTA_MILLICPUS: u64 = 100_000_000;
 
 /// The most that `pids.max` takes.
-const MOST_PIDS: u64 = 1 << 22;
+pub(super) const MOST_PIDS: u64 = 1 << 22;
 
 /// What one container may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -152,7 +152,7 @@ impl Cgroup {
         self.by_version("memory.limit_in_bytes", "memory.max")
     }
 
-    fn limit_text(&self, limit: Option<u64>) -> String {
+    pub(super) fn limit_text(&self, limit: Option<u64>) -> String {
         limit.map_or_else(
             || self.by_version("-1", "max").to_owned(),
             |limit| limit.to_string(),

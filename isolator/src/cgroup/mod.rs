@@ -1,5 +1,6 @@
 //! One cgroup, across the hierarchies that it spans.
 
+mod drift;
 mod hierarchy;
 mod kill;
 mod limits;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::drift::{Knob, Repairs};
 pub(crate) use self::hierarchy::Hierarchies;
 pub use self::limits::Limits;
 pub(crate) use self::limits::{SMALLEST_QUOTA_MILLICPUS, quota_millicpus, shares, weight};

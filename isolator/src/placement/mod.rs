@@ -104,7 +104,7 @@ impl Branch {
         })
     }
 
-    fn make_idle(&self) -> Result<()> {
+    pub fn make_idle(&self) -> Result<()> {
         if self.cgroup.is_idle() {
             return Ok(());
         }

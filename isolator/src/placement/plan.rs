@@ -82,6 +82,10 @@ impl Plan {
     }
 
     pub fn store(&self, state_dir: &Path) -> Result<()> {
+        // A restart should need no free space.
+        if Self::stored(state_dir)?.as_ref() == Some(self) {
+            return Ok(());
+        }
         stored::write(&path(state_dir), self)
     }
 

@@ -35,7 +35,7 @@ use crate::users::effective_uid;
 /// The first argument that makes the `gleaner` binary a supervisor.
 pub const SUBCOMMAND: &str = "__supervise";
 
-/// How often, a second apart, to offer an outcome to a disk that refuses it.
+/// How often, a second apart, to offer an outcome to a disk that refuses it and is not full.
 const RECORD_ATTEMPTS: u32 = 30;
 
 /// Runs a supervisor. Call it before any thread is started or file is opened.
@@ -59,13 +59,16 @@ pub fn main() -> ExitCode {
     let Some(outcome) = outcome else {
         return ExitCode::FAILURE;
     };
-    for _ in 0..RECORD_ATTEMPTS {
+    let mut refusals = 0;
+    while refusals < RECORD_ATTEMPTS {
         match records.write_outcome(&outcome) {
             Ok(()) => return ExitCode::SUCCESS,
             // Without the record a failed launch reads as never started or lost, which is safe.
             Err(error) if error.is_gone() || matches!(outcome, Outcome::LaunchFailed(_)) => break,
-            Err(_) => std::thread::sleep(Duration::from_secs(1)),
+            // Reserved space is no use where every write is a copy. The status waits here.
+            Err(error) => refusals += u32::from(!error.is_disk_full()),
         }
+        std::thread::sleep(Duration::from_secs(1));
     }
     ExitCode::FAILURE
 }
