@@ -332,14 +332,14 @@ fn under_systemd_the_tiers_are_top_level_slices(world: &World) {
 }
 
 /// An agent as a transient service, which is stopped when the test ends.
-struct Service {
+pub struct Service {
     world: World,
     user: Option<&'static str>,
     unit: String,
 }
 
 impl Service {
-    fn start(world: &World, master: &Daemon, user: Option<&'static str>, unit: &str) -> Self {
+    pub fn start(world: &World, master: &Daemon, user: Option<&'static str>, unit: &str) -> Self {
         let service = Self {
             world: world.clone(),
             user,
