@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use gleaner_agent::{Agent, EstimatorKind, Stop};
 use gleaner_master::Master;
 use gleaner_protocol::dial::{self, Credential, MasterAddress};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::info;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -26,6 +27,9 @@ pub async fn master(args: MasterArgs) -> Result<u8> {
     config.advertise = args.advertise;
     let config = master_config(config, args.listen, &args.common, args.settings)?;
     let mut signals = begin(&args.common)?;
+    // Each agent and client takes a descriptor. Failing this, the master serves fewer.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
     let mut master = gleaner_master::start(config).await?;
     let outcome = tokio::select! {
         _ = signals.next() => Ok(exit::SUCCESS),

@@ -10,6 +10,7 @@ pub mod mesos;
 pub mod recordio;
 pub mod resources;
 pub mod size;
+pub mod state_dir;
 pub mod task;
 pub mod text;
 pub mod time;

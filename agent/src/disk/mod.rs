@@ -31,6 +31,8 @@ pub(crate) enum DiskError {
     Locked(PathBuf),
     #[error("{} belongs to another user; run the agent as that user, or choose another --state-dir", .0.display())]
     Foreign(PathBuf),
+    #[error("{0}")]
+    Untrusted(String),
     #[error(
         "{} has format version {found}, and this gleaner reads up to {known}; \
          upgrade gleaner, or choose another --state-dir",

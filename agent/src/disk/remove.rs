@@ -10,8 +10,9 @@ use nix::NixPath;
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, renameat};
-use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat};
-use nix::unistd::{UnlinkatFlags, unlinkat};
+use nix::libc;
+use nix::sys::stat::{FchmodatFlags, Mode, fchmod, fchmodat, fstat};
+use nix::unistd::{UnlinkatFlags, setfsgid, setfsuid, unlinkat};
 use uuid::Uuid;
 
 const DIRECTORY: OFlag = OFlag::O_DIRECTORY
@@ -24,18 +25,51 @@ pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
         return Ok(());
     }
     let top = openat(AT_FDCWD, path, DIRECTORY, Mode::empty())?;
+    let owner = fstat(&top)?;
+    if gleaner_isolator::effective_uid() == 0 && owner.st_uid != 0 {
+        // A task can move into its sandbox what it could not delete, and root must not do it for it.
+        fchmod(&top, Mode::S_IRWXU)?;
+        let as_owner = || become_user(owner.st_uid, owner.st_gid).and_then(|()| empty(&top));
+        std::thread::scope(|scope| {
+            std::thread::Builder::new()
+                .spawn_scoped(scope, as_owner)?
+                .join()
+                .unwrap_or(Err(Errno::EIO.into()))
+        })?;
+    } else {
+        empty(&top)?;
+    }
+    Ok(unlinkat(AT_FDCWD, path, UnlinkatFlags::RemoveDir)?)
+}
+
+/// Leaves this thread, for the rest of its life, with only that user's rights to files.
+fn become_user(uid: u32, gid: u32) -> io::Result<()> {
+    // SAFETY: an empty list is not read. libc's wrapper would change every thread's groups.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_setgroups, 0, std::ptr::null::<libc::gid_t>())
+    })?;
+    setfsgid(gid.into());
+    setfsuid(uid.into());
+    // These calls report no errors, only the id that was in force.
+    if setfsuid(uid.into()).as_raw() == uid {
+        Ok(())
+    } else {
+        Err(Errno::EPERM.into())
+    }
+}
+
+fn empty(top: &OwnedFd) -> io::Result<()> {
     // Each pass removes one level, and lifts what lay beneath it to the top.
     loop {
         let (mut progress, mut failure) = (false, Ok(()));
-        for name in names(&top)? {
-            match dissolve(&top, &name, &mut progress) {
+        for name in names(top)? {
+            match dissolve(top, &name, &mut progress) {
                 Ok(()) => progress = true,
                 Err(error) => failure = Err(error),
             }
         }
         if !progress {
-            failure?;
-            return Ok(unlinkat(AT_FDCWD, path, UnlinkatFlags::RemoveDir)?);
+            return Ok(failure?);
         }
     }
 }
@@ -68,12 +102,17 @@ fn remove_leaf<P: NixPath + ?Sized>(parent: BorrowedFd<'_>, name: &P) -> nix::Re
     match removed {
         Ok(()) | Err(Errno::ENOENT) => Ok(true),
         // Root needs no permission, and must not chmod a name that could become a symlink.
-        Err(Errno::ENOTEMPTY) if gleaner_isolator::effective_uid() == 0 => Ok(false),
+        Err(Errno::ENOTEMPTY) if acts_as_root() => Ok(false),
         Err(Errno::ENOTEMPTY) => {
             fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::FollowSymlink).map(|()| false)
         }
         Err(error) => Err(error),
     }
+}
+
+/// An invalid id changes nothing, and so only reads the one in force.
+fn acts_as_root() -> bool {
+    setfsuid(u32::MAX.into()).is_root()
 }
 
 fn open_on_same_mount(parent: &OwnedFd, name: &CStr) -> nix::Result<OwnedFd> {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use gleaner_isolator::{is_set_aside, set_aside};
 use gleaner_protocol::ids::{AgentId, ContainerId};
+use gleaner_protocol::state_dir::check_trusted;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -47,11 +48,14 @@ pub(crate) struct StateDir {
 
 impl StateDir {
     pub fn open(path: &Path) -> Result<Self, DiskError> {
+        check_trusted(path).map_err(DiskError::Untrusted)?;
         if !path.is_dir() {
             fs::create_dir_all(path).map_err(cannot("create the state directory", path))?;
             fs::set_permissions(path, Permissions::from_mode(PASSABLE))
                 .map_err(cannot("protect", path))?;
         }
+        // Someone may have made it in between.
+        check_trusted(path).map_err(DiskError::Untrusted)?;
         let path = path.canonicalize().map_err(cannot("find", path))?;
         let lock = take_lock(&path)?;
         // Before any change, so that a newer format is left as it was found.

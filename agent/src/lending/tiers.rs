@@ -8,8 +8,10 @@ use gleaner_isolator::Tier;
 use gleaner_protocol::size::{MIB, Size};
 
 use super::meter::{Loads, MachineCpu};
+use crate::EstimatorKind;
 use crate::bell::{Wake, lock};
 use crate::node::Node;
+use crate::qos::margin_for;
 
 #[derive(Default)]
 pub(crate) struct Tiers {
@@ -23,6 +25,8 @@ struct Held {
     guaranteed: Size,
     revocable: Size,
     regular_in_revocable: Size,
+    /// What revocable containers may use by their own limits, as far as the host can spare it.
+    allowed_bytes: u64,
 }
 
 impl Held {
@@ -34,8 +38,23 @@ impl Held {
             } else {
                 held.revocable += holding.size;
                 held.regular_in_revocable += holding.regular;
+                held.allowed_bytes = held
+                    .allowed_bytes
+                    .saturating_add(holding.mem_limit_bytes.unwrap_or(u64::MAX));
             }
         }
+        // A fixed pool is all that the operator lends. Otherwise QoS acts first, at a whole margin.
+        let loads = node
+            .recent_measurement()
+            .loads
+            .filter(|_| node.config.estimator.kind != EstimatorKind::Fixed);
+        let capacity = node.capacity.mem_bytes;
+        let spare = loads.map_or(0, |loads| {
+            capacity.saturating_sub(
+                (loads.host + loads.guaranteed).mem_bytes + margin_for(capacity) / 2,
+            )
+        });
+        held.allowed_bytes = held.allowed_bytes.min(spare / (4 * MIB) * (4 * MIB));
         held
     }
 
@@ -44,7 +63,8 @@ impl Held {
     fn memory_limit(self, pool: Size, stranded_bytes: u64) -> u64 {
         let living = (pool + self.regular_in_revocable)
             .most(self.revocable)
-            .mem_bytes;
+            .mem_bytes
+            .max(self.allowed_bytes);
         living.saturating_add(stranded_bytes / MIB * MIB)
     }
 }
@@ -136,6 +156,11 @@ mod tests {
         assert_eq!(held.memory_limit(memory(800), 0), 850 * MIB);
         assert_eq!(held.memory_limit(memory(100), 0), 300 * MIB);
         assert_eq!(held.memory_limit(memory(100), 70 * MIB), 370 * MIB);
+        let overcommitted = Held {
+            allowed_bytes: 500 * MIB,
+            ..held
+        };
+        assert_eq!(overcommitted.memory_limit(memory(100), 0), 500 * MIB);
     }
 
     #[test]

@@ -162,9 +162,10 @@ impl Reader {
                 return Ok(None);
             }
         }
+        let hold = follow && request.hold;
         let is_known = self.stage.is_some();
         let open = move |node: &Node| match node.state.find_run_dir(&id) {
-            Some(dir) => OutputReader::open(&dir, follow)
+            Some(dir) => OutputReader::open(&dir, hold)
                 .map(Some)
                 .map_err(|error| error.to_string()),
             None if is_known => Ok(None),

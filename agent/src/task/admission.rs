@@ -103,6 +103,7 @@ mod tests {
             Size::default()
         };
         room.admit(Holding {
+            mem_limit_bytes: None,
             tier,
             size,
             regular,

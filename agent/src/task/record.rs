@@ -83,6 +83,7 @@ impl Record {
             tier: self.tier,
             size: resources.size(),
             regular: resources.regular().size(),
+            mem_limit_bytes: super::outcome::memory_limit(&self.desired),
         }
     }
 }
@@ -93,4 +94,5 @@ pub struct Holding {
     pub size: Size,
     /// The part of `size` that is not from the pool.
     pub regular: Size,
+    pub mem_limit_bytes: Option<u64>,
 }

@@ -145,7 +145,7 @@ pub struct AgentSettings {
     /// Where the cgroups go [default: auto]
     #[arg(long, ignore_case = true)]
     pub placement: Option<Placement>,
-    /// How much of each of a task's two output streams is kept [default: 64M]
+    /// The most that is kept of a task's output, half for each stream [default: 64M]
     #[arg(long, value_name = "SIZE", value_parser = values::positive_bytes)]
     pub output_limit: Option<u64>,
     /// The most processes and threads in one task [default: 4096]

@@ -78,7 +78,7 @@ async fn watch(
                 .filter(|attempt| attempt.started_ms.is_some());
             if let Some(attempt) = last.filter(|_| show != Show::Outcome) {
                 let target = format!("{id}.{}", item.number);
-                let reader = Reader::new(session, target.clone(), attempt, false);
+                let reader = Reader::new(session, target.clone(), attempt, output::Pace::SoFar);
                 let fetch = Fetched::ahead(target, attempt.host.clone(), reader);
                 // The printer hangs up only with an error of its own, which ends this too.
                 let _ = queue.send(tokio::spawn(fetch)).await;

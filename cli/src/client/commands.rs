@@ -29,7 +29,8 @@ pub async fn logs(session: &Session, target: &str, follow: bool) -> Result<u8> {
         return Ok(exit::SUCCESS);
     }
     let all_but_latest = attempts(&job).iter().rev().skip(1);
-    let (_, delivery) = job::follow(session, &job, all_but_latest).await?;
+    let (_, delivery) =
+        job::follow(session, &job, all_but_latest, super::output::Pace::Watching).await?;
     Ok(if delivery == Delivery::Unavailable {
         exit::FAILURE
     } else {

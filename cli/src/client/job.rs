@@ -6,7 +6,7 @@ use anyhow::Result;
 use gleaner_protocol::client::{Attempt, Job, Kind, State};
 
 use super::notices::Notices;
-use super::output::{self, Delivery, ReadError, Reader};
+use super::output::{self, Delivery, Pace, ReadError, Reader};
 use super::session::{PATIENCE, RETRY_INTERVAL, Session};
 use super::words::{attempts, has_ended};
 use crate::exit;
@@ -21,7 +21,7 @@ pub async fn run_to_end(session: &Session, job: &Job, is_retry: bool) -> Result<
     let earlier = attempts(job)
         .iter()
         .filter(|attempt| is_retry && attempt.ended_ms.is_some());
-    let (job, delivery) = follow(session, job, earlier).await?;
+    let (job, delivery) = follow(session, job, earlier, Pace::Attached).await?;
     Ok(match conclude(&job) {
         exit::SUCCESS if delivery != Delivery::Whole => exit::OWN_FAILURE,
         code => code,
@@ -33,11 +33,12 @@ pub async fn follow(
     session: &Session,
     job: &Job,
     skip: impl Iterator<Item = &Attempt>,
+    pace: Pace,
 ) -> Result<(Job, Delivery)> {
     let mut printed: Vec<_> = skip.map(|attempt| attempt.container_id.clone()).collect();
     let mut notices = Notices::after(&printed);
     let (mut job, mut revision) = (job.clone(), 0);
-    let mut delivery = Delivery::Whole;
+    let (mut delivery, mut last_printed) = (Delivery::Whole, None);
     loop {
         printed.retain(|id| {
             attempts(&job)
@@ -51,7 +52,19 @@ pub async fn follow(
         notices.tell(&job, |attempt| printed.contains(&attempt.container_id));
         match next {
             Some(attempt) => {
-                delivery = delivery.max(stream(session, &job, attempt).await?);
+                if let Some(last) = last_printed
+                    .replace(attempt.number)
+                    .filter(|last| attempt.number > last + 1)
+                {
+                    say(format_args!(
+                        "the output of attempts {} to {} of {} is no longer kept",
+                        last + 1,
+                        attempt.number - 1,
+                        job.id
+                    ));
+                    delivery = delivery.max(Delivery::Trimmed);
+                }
+                delivery = delivery.max(stream(session, &job, attempt, pace).await?);
                 printed.push(attempt.container_id.clone());
                 revision = 0;
             }
@@ -64,9 +77,9 @@ pub async fn follow(
 }
 
 /// Prints one attempt's output until it ends.
-async fn stream(session: &Session, job: &Job, attempt: &Attempt) -> Result<Delivery> {
+async fn stream(session: &Session, job: &Job, attempt: &Attempt, pace: Pace) -> Result<Delivery> {
     let id = &job.id;
-    let mut reader = Reader::new(session, id.to_owned(), attempt, true);
+    let mut reader = Reader::new(session, id.to_owned(), attempt, pace);
     let mut delivery = Delivery::Whole;
     let mut trouble: Option<(Instant, bool)> = None;
     loop {
@@ -121,7 +134,7 @@ pub async fn print_so_far(session: &Session, job: &Job) -> Result<()> {
         }
         return Ok(());
     };
-    let mut reader = Reader::new(session, job.id.clone(), attempt, false);
+    let mut reader = Reader::new(session, job.id.clone(), attempt, Pace::SoFar);
     loop {
         match reader.next().await {
             Ok(Some(chunk)) => drop(output::print(&job.id, vec![chunk]).await?),

@@ -20,6 +20,15 @@ pub enum ReadError {
     MasterLost(anyhow::Error),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    SoFar,
+    /// To the end. What it is too slow for is dropped, so an onlooker never holds a task up.
+    Watching,
+    /// To the end, slowing the task if need be.
+    Attached,
+}
+
 /// Remembers how far it got, so reading can go on after any error.
 pub struct Reader {
     session: Session,
@@ -28,12 +37,13 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(session: &Session, target: String, attempt: &Attempt, follow: bool) -> Self {
+    pub fn new(session: &Session, target: String, attempt: &Attempt, pace: Pace) -> Self {
         let container_id = attempt.container_id.clone();
         let request = OutputRequest {
             target,
             container_id,
-            follow,
+            follow: pace != Pace::SoFar,
+            hold: pace == Pace::Attached,
             ..Default::default()
         };
         Self {

@@ -16,6 +16,9 @@ use crate::scheduler::{Event, FrameworkInfo, StreamId, Subscribe};
 /// Removed frameworks that are still listed, and whose ids are still refused.
 const REMOVED_KEPT: usize = 50;
 
+/// For each principal that is no operator, so that none can fill the master.
+const MOST_OWNED: usize = 100;
+
 /// A restart of the master is no fault of a framework's, so each gets at least this long to
 /// come back, whatever its own failover timeout.
 const RETURN_AFTER_RESTART: Duration = Duration::from_secs(600);
@@ -148,6 +151,17 @@ impl Cluster {
         by_operator: bool,
     ) -> Result<(), String> {
         let Some(known) = self.frameworks.get(id) else {
+            let owned = || {
+                self.frameworks
+                    .iter()
+                    .filter(|(_, other)| other.owner.is(owner) && !other.is_removed())
+                    .count()
+            };
+            if !by_operator && owned() >= MOST_OWNED {
+                return Err(format!(
+                    "{owner} already has {MOST_OWNED} frameworks, which is the limit; tear one down"
+                ));
+            }
             return Ok(());
         };
         match known.standing {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use gleaner_protocol::ids::{ContainerId, FrameworkId};
 use gleaner_protocol::resources::Resources;
+use gleaner_protocol::size::Size;
 use gleaner_protocol::task::{Container, Goal, Reason, Status, TaskSpec, TaskState};
 
 use super::{Cluster, Task};
@@ -203,8 +204,11 @@ impl Cluster {
 }
 
 fn check_resources(wanted: &Resources, offered: &Resources) -> Result<(), String> {
-    if wanted.is_empty() {
-        return Err("resources is empty; give the task some of what was offered".into());
+    // It would run as a guaranteed task that is charged nothing.
+    if wanted.size() == Size::default() {
+        return Err(
+            "resources has neither cpus nor mem; give the task some of what was offered".into(),
+        );
     }
     let revocable: BTreeSet<&str> = wanted
         .iter()

@@ -32,6 +32,12 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// For each item. Older attempts' output is discarded.
 const ATTEMPTS_KEPT: usize = 5;
 
+/// For a job that `run` follows, which may be that far behind.
+const ATTEMPTS_KEPT_FOLLOWED: usize = 100;
+
+/// Pauses for which a program or directory that a host has had may be missing, as in a rebuild.
+const DOUBTS: u32 = 10;
+
 pub fn subscribe(now: Now, cluster: &mut Cluster) -> FrameworkId {
     let id = FrameworkId::from_number(1);
     let info = FrameworkInfo {
@@ -197,9 +203,18 @@ impl Queue {
 
         for (id, index, task) in started {
             let container = cluster.container_of(&self.framework, task.as_str());
+            let followed = self
+                .jobs
+                .get(&id)
+                .is_some_and(|job| job.attached && job.spec.batch.is_none());
+            let kept = if followed {
+                ATTEMPTS_KEPT_FOLLOWED
+            } else {
+                ATTEMPTS_KEPT
+            };
             let note = |item: &mut Item| {
                 item.attempts.last_mut()?.container = container;
-                (item.attempts.len() > ATTEMPTS_KEPT).then(|| item.attempts.remove(0))
+                (item.attempts.len() > kept).then(|| item.attempts.remove(0))
             };
             let oldest = self
                 .change(&id, |job| job.change(index, note))
@@ -263,7 +278,11 @@ impl Queue {
                     .last_mut()
                     .map(|attempt| *attempt.started.get_or_insert(status.time))
             };
-            self.change(id, |job| job.change(index, start));
+            self.change(id, |job| {
+                job.change(index, start);
+                let agent = job.items().get(index)?.running()?.agent.clone();
+                job.doubts_left.insert(agent, DOUBTS)
+            });
         }
     }
 }
@@ -276,7 +295,20 @@ fn finish_attempt(
     status: &Status,
     cluster: &Cluster,
 ) -> Option<Attempt> {
-    let next = job.items().get(index)?.judge(&job.spec, status);
+    let item = job.items().get(index)?;
+    let (mut next, agent, revocations) = (
+        item.judge(&job.spec, status),
+        item.running()?.agent.clone(),
+        item.revocations,
+    );
+    job.paused.retain(|_, pause| pause.until > now.instant);
+    if next == Next::SkipHost
+        && !job.spec.program_varies()
+        && let Some(left @ 1..) = job.doubts_left.get_mut(&agent)
+    {
+        *left -= u32::from(!job.paused.contains_key(&agent));
+        next = Next::TryLater;
+    }
     let attempt = job.change(index, |item| {
         item.phase = Phase::Waiting;
         item.failures += u32::from(next == Next::Retry);
@@ -292,11 +324,16 @@ fn finish_attempt(
         }
     })??;
     if matches!(next, Next::Requeue | Next::TryLater) {
-        job.paused.retain(|_, pause| pause.until > now.instant);
+        // A job that is revoked again and again may never fit, and must not churn the host.
+        let doublings = if next == Next::Requeue {
+            revocations.saturating_sub(2).min(6)
+        } else {
+            0
+        };
         job.paused.insert(
             attempt.agent.clone(),
             Pause {
-                until: now.instant + PAUSE,
+                until: now.instant + PAUSE * (1 << doublings),
                 why: status.message.clone(),
             },
         );

@@ -62,6 +62,8 @@ pub struct Job {
     /// Hosts that lack the job's user, directory or program.
     pub skipped: Vec<Skip>,
     pub paused: BTreeMap<AgentId, Pause>,
+    /// For each host where it has run: how many more pauses it gives a program that has gone missing.
+    pub doubts_left: BTreeMap<AgentId, u32>,
     /// A client is following the output.
     pub attached: bool,
     /// Differs after every change, so that a watcher can wait for one.
@@ -87,6 +89,7 @@ impl Job {
             spec,
             skipped: Vec::new(),
             paused: BTreeMap::new(),
+            doubts_left: BTreeMap::new(),
             attached: false,
             revision,
             items: vec![Item::default(); count],

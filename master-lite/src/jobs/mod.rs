@@ -4,6 +4,7 @@
 //! stops tasks with the same calls. It knows of agents only what the operator API shows.
 
 mod framework;
+mod holdings;
 mod item;
 mod job;
 pub mod placement;
@@ -21,6 +22,7 @@ pub use item::{Item, Outcome, Phase, describe};
 pub use job::{Counts, Job};
 pub use spec::{Batch, Spec};
 
+pub(crate) use self::holdings::Holdings;
 use self::item::Attempt;
 use crate::clock::Now;
 use crate::cluster::Cluster;
@@ -30,9 +32,6 @@ use crate::store::{Record, StoreError, Write};
 
 /// Ended single jobs that are kept. A batch is kept until it is removed.
 const ENDED_JOBS_KEPT: usize = 10_000;
-
-/// Items over all jobs, ended ones included.
-const MOST_ITEMS: usize = 4_000_000;
 
 /// The order in which jobs are served: the fewest running items first, then the oldest. So a
 /// large batch does not hold up a job that comes after it.
@@ -45,7 +44,7 @@ pub struct Queue {
     /// Jobs that could start an item now.
     ready: BTreeSet<Turn>,
     ended: BTreeSet<(Timestamp, String)>,
-    items: usize,
+    holdings: Holdings,
     /// Offers that were declined may be of use now.
     wants_offers: bool,
     suppressed: bool,
@@ -81,7 +80,7 @@ impl Queue {
             by_request: BTreeMap::new(),
             ready: BTreeSet::new(),
             ended: BTreeSet::new(),
-            items: 0,
+            holdings: Holdings::default(),
             wants_offers: false,
             suppressed: false,
             changed: BTreeSet::new(),
@@ -111,7 +110,7 @@ impl Queue {
     }
 
     fn insert(&mut self, job: Job) {
-        self.items += job.items().len();
+        self.holdings.add(&job.spec);
         if !job.spec.request_id.is_empty() {
             self.by_request
                 .insert(job.spec.request_id.clone(), job.id.clone());
@@ -153,12 +152,7 @@ impl Queue {
         {
             return Ok(first.id.clone());
         }
-        if self.items + spec.item_count() > MOST_ITEMS {
-            return Err(format!(
-                "the queue holds {} items, and the limit is {MOST_ITEMS}; remove ended batches with `gleaner rm`",
-                self.items
-            ));
-        }
+        self.holdings.check(&spec)?;
         placement::check_fits(&spec, cluster)?;
         let id = loop {
             let id = format!("{:012x}", self.ids.draw() >> 80);
@@ -242,7 +236,7 @@ impl Queue {
         let Some(job) = self.jobs.remove(id) else {
             return;
         };
-        self.items -= job.items().len();
+        self.holdings.subtract(&job.spec);
         self.by_request.remove(&job.spec.request_id);
         if let Some(place) = place_in_history(&job) {
             self.ended.remove(&place);

@@ -31,6 +31,13 @@ pub fn is_named(host: Host, name: &str) -> bool {
 }
 
 fn is_allowed(spec: &Spec, host: Host) -> bool {
+    if spec.hosts_defaulted {
+        // `db` and `db.elsewhere` may be one host to a user who names it, but have different files.
+        return spec
+            .hosts
+            .iter()
+            .any(|name| *name == host.agent.info.node_name || *name == host.agent.info.hostname);
+    }
     spec.hosts.is_empty() || spec.hosts.iter().any(|name| is_named(host, name))
 }
 
@@ -59,7 +66,11 @@ pub fn size_on(spec: &Spec, peak_mem_bytes: u64, host: Host) -> (Size, Limits) {
             let charge = share(8, DEFAULT_REVOCABLE_MEM).max(shown);
             (
                 charge,
-                MemoryLimit::Bytes((host.agent.info.capacity.mem_bytes / 2).max(charge)),
+                MemoryLimit::Bytes(
+                    (host.agent.info.capacity.mem_bytes / 2)
+                        .min(room)
+                        .max(charge),
+                ),
             )
         }
         None => (share(4, DEFAULT_GUARANTEED_MEM), MemoryLimit::AtSize),
@@ -96,11 +107,11 @@ pub fn check_fits(spec: &Spec, cluster: &Cluster) -> Result<(), String> {
     if cluster.hosts().next().is_none() {
         return Ok(());
     }
-    if let Some(name) = spec
-        .hosts
-        .iter()
-        .find(|name| !cluster.hosts().any(|host| is_named(host, name)))
-    {
+    if let Some(name) = spec.hosts.iter().find(|name| {
+        !cluster
+            .hosts()
+            .any(|host| is_named(host, name) && is_allowed(spec, host))
+    }) {
         let known = names(cluster.hosts());
         return Err(if spec.hosts_defaulted {
             format!(

@@ -1,9 +1,10 @@
 //! Accepting connections, and dropping those that would hold resources for nothing.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::error::Error;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -31,18 +32,25 @@ const UNAUTHENTICATED: Duration = Duration::from_secs(30);
 /// Descriptors that connections leave for the store, and for an agent in the same process.
 const SPARE_DESCRIPTORS: u64 = 256;
 
+/// Each of a local user's connections holds a reference, which counts them.
+type Users = Mutex<HashMap<u32, Arc<()>>>;
+
+/// Read each time, since an agent in this process raises the limit.
+fn most_connections() -> usize {
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
+    usize::try_from(descriptors.saturating_sub(SPARE_DESCRIPTORS).max(64)).unwrap_or(usize::MAX)
+}
+
 /// Runs until it is dropped, which closes every connection.
 pub async fn accept(router: Arc<Router>, tcp: TcpListener, unix: UnixListener) -> Infallible {
-    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft);
-    let most = usize::try_from(descriptors.saturating_sub(SPARE_DESCRIPTORS).max(64))
-        .unwrap_or(usize::MAX);
-    let mut connections = JoinSet::new();
+    let (mut connections, users) = (JoinSet::new(), Arc::new(Users::default()));
     loop {
+        let most = most_connections();
         // A crowd on TCP cannot keep local clients out.
         let open = connections.len();
         let accepted = tokio::select! {
             accepted = tcp.accept(), if open < most - most / 8 => accepted.map(|(stream, _)| connections.spawn(serve_tcp(router.clone(), stream))),
-            accepted = unix.accept(), if open < most => accepted.map(|(stream, _)| connections.spawn(serve_unix(router.clone(), stream))),
+            accepted = unix.accept(), if open < most => accepted.map(|(stream, _)| connections.spawn(serve_unix(router.clone(), users.clone(), stream))),
             Some(_) = connections.join_next() => continue,
         };
         if let Err(error) = accepted {
@@ -59,10 +67,22 @@ async fn serve_tcp(router: Arc<Router>, stream: TcpStream) {
     serve(router, Peer::Tcp, stream).await;
 }
 
-async fn serve_unix(router: Arc<Router>, stream: UnixStream) {
+async fn serve_unix(router: Arc<Router>, users: Arc<Users>, stream: UnixStream) {
     let Ok(credentials) = stream.peer_cred() else {
         return;
     };
+    let seat = users
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .entry(credentials.uid())
+        .or_default()
+        .clone();
+    if credentials.uid() != 0 && Arc::strong_count(&seat) > most_connections() / 2 {
+        return tracing::debug!(
+            "uid {} has half of all connections, and gets no more",
+            credentials.uid()
+        );
+    }
     let for_lookup = router.clone();
     let peer = tokio::task::spawn_blocking(move || {
         for_lookup

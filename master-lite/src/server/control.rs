@@ -161,6 +161,7 @@ impl Control for ControlService {
         let (link, container_id) = self.0.read(locate).await??;
         let client::OutputRequest {
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
             ..
@@ -169,6 +170,7 @@ impl Control for ControlService {
             reader: self.0.routes.next_number(),
             container_id,
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
         };

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use gleaner_protocol::state_dir::check_trusted;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::{FORMAT_VERSION, Record, Store, StoreError, Write};
@@ -36,7 +37,10 @@ impl StateDir {
                 dir.display()
             )
         };
+        check_trusted(dir)?;
         let lock = open().map_err(unusable)?;
+        // Someone may have made it in between.
+        check_trusted(dir)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self {
                 path: dir.to_owned(),

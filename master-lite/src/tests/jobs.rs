@@ -476,3 +476,64 @@ fn killing_and_retrying_a_large_batch_writes_few_records() {
     assert_eq!(world.job(&id).counts.unwrap().waiting, 5000);
     assert!(world.disk.len() < 10, "{} records", world.disk.len());
 }
+
+#[test]
+fn a_program_that_is_briefly_missing_fails_nothing() {
+    let mut world = world();
+    let id = world.submit(batch(3, Some(1)));
+    world.start(0);
+    world.exit(0, TaskState::Finished, 0);
+    for _ in 0..10 {
+        world.end(0, TaskState::Failed, Reason::NoProgram);
+        assert_eq!(world.job(&id).counts.unwrap().failed, 0);
+        world.wait(SECOND);
+    }
+    world.end(0, TaskState::Failed, Reason::NoProgram);
+    assert_eq!(world.job(&id).counts.unwrap().failed, 2);
+}
+
+#[test]
+fn a_job_that_keeps_being_revoked_waits_longer_each_time() {
+    let mut world = world();
+    world.submit(command(&["work"]));
+    for expected in [1, 1, 1, 2, 4, 8, 16, 32, 64, 64] {
+        world.end(0, TaskState::Gone, Reason::Preempted);
+        let mut waited = 0;
+        while world.placed.is_empty() {
+            world.wait(SECOND);
+            waited += 1;
+        }
+        assert_eq!(waited, expected);
+    }
+}
+
+#[test]
+fn the_submitting_host_is_not_one_with_a_similar_name() {
+    let mut world = World::new();
+    world.join("db.elsewhere", POOL);
+    let on_db = |hosts_defaulted| SubmitRequest {
+        hosts: vec!["db".into()],
+        hosts_defaulted,
+        ..command(&["work"])
+    };
+    assert!(
+        world
+            .try_submit(&ann(), on_db(true))
+            .unwrap_err()
+            .contains("no agent runs on this host")
+    );
+    assert!(world.try_submit(&ann(), on_db(false)).is_ok());
+}
+
+#[test]
+fn one_user_cannot_fill_the_queue() {
+    let spec =
+        |caller: &Caller| control::spec_of(World::new().now, caller, batch(100_000, None)).unwrap();
+    let (anns, mut holdings) = (spec(&ann()), crate::jobs::Holdings::default());
+    while holdings.check(&anns).is_ok() {
+        holdings.add(&anns);
+    }
+    assert_eq!(holdings.check(&spec(&user("bob", 1001))), Ok(()));
+    holdings.subtract(&anns);
+    assert_eq!(holdings.check(&anns), Ok(()));
+}

@@ -162,6 +162,7 @@ impl From<ReadOutput> for wire::ReadOutput {
             reader,
             container_id,
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
         } = read;
@@ -169,6 +170,7 @@ impl From<ReadOutput> for wire::ReadOutput {
             reader,
             container_id: container_id.to_string(),
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
         }
@@ -183,6 +185,7 @@ impl TryFrom<wire::ReadOutput> for ReadOutput {
             reader,
             container_id,
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
         } = wire;
@@ -191,6 +194,7 @@ impl TryFrom<wire::ReadOutput> for ReadOutput {
             reader,
             container_id,
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
         })

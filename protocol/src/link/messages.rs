@@ -127,8 +127,10 @@ pub struct ReadOutput {
     /// or `CloseOutput`.
     pub reader: u64,
     pub container_id: ContainerId,
-    /// Wait for more until the container has ended, and keep unread output from rotation.
+    /// Wait for more until the container has ended.
     pub follow: bool,
+    /// With `follow`: keep unread output from rotation, though the task then has to wait.
+    pub hold: bool,
     pub stdout_offset: u64,
     pub stderr_offset: u64,
 }

@@ -162,6 +162,7 @@ fn messages_to_the_agent_survive() {
             reader: 1,
             container_id: id(),
             follow: true,
+            hold: true,
             stdout_offset: 2,
             stderr_offset: 3,
         }),
