@@ -190,8 +190,8 @@ impl Kernel {
         };
         if ends < process.ends {
             (process.ends, process.exit, process.oom) = (ends, exit, None);
-            process.stubborn = false;
         }
+        process.stubborn = false;
     }
 
     /// Its process lives on.
