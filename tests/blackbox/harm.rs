@@ -78,8 +78,10 @@ fn a_stalled_onlooker_does_not_hold_a_task_up(world: &World) {
 
 fn a_job_that_outgrows_the_pool_fails_instead_of_looping(world: &World) {
     let up = world.up().fixed_pool("cpus:1;mem:64").start();
-    let error = up.client("run --revocable").workload("hold 150").fails(137);
-    assert_contains(&error, "out of memory at its limit of 64 MiB");
+    for flags in ["run --revocable", "run --revocable --mem 64"] {
+        let error = up.client(flags).workload("hold 150").fails(137);
+        assert_contains(&error, "out of memory at its limit of 64 MiB");
+    }
 }
 
 fn a_slow_reader_gets_every_attempt(world: &World) {

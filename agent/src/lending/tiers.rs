@@ -13,6 +13,8 @@ use crate::bell::{Wake, lock};
 use crate::node::Node;
 use crate::qos::margin_for;
 
+const SLACK_BYTES: u64 = 4 * MIB;
+
 #[derive(Default)]
 pub(crate) struct Tiers {
     /// The revocable tier's limit, once known. Held while the next one is chosen and written.
@@ -27,6 +29,8 @@ struct Held {
     regular_in_revocable: Size,
     /// What revocable containers may use by their own limits, as far as the host can spare it.
     allowed_bytes: u64,
+    /// The same, whatever the host can spare.
+    own_limits_bytes: u64,
 }
 
 impl Held {
@@ -38,8 +42,8 @@ impl Held {
             } else {
                 held.revocable += holding.size;
                 held.regular_in_revocable += holding.regular;
-                held.allowed_bytes = held
-                    .allowed_bytes
+                held.own_limits_bytes = held
+                    .own_limits_bytes
                     .saturating_add(holding.mem_limit_bytes.unwrap_or(u64::MAX));
             }
         }
@@ -54,7 +58,7 @@ impl Held {
                 (loads.host + loads.guaranteed).mem_bytes + margin_for(capacity) / 2,
             )
         });
-        held.allowed_bytes = held.allowed_bytes.min(spare / (4 * MIB) * (4 * MIB));
+        held.allowed_bytes = held.own_limits_bytes.min(spare / (4 * MIB) * (4 * MIB));
         held
     }
 
@@ -65,7 +69,14 @@ impl Held {
             .most(self.revocable)
             .mem_bytes
             .max(self.allowed_bytes);
-        living.saturating_add(stranded_bytes / MIB * MIB)
+        // A container must reach its own limit before the tier's, or its overrun would pass for a
+        // revocation and be run again for ever.
+        let slack = if self.own_limits_bytes.saturating_add(SLACK_BYTES) > living {
+            SLACK_BYTES
+        } else {
+            0
+        };
+        living.saturating_add(slack + stranded_bytes / MIB * MIB)
     }
 }
 

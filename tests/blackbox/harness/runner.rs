@@ -24,7 +24,10 @@ use super::world::{Binaries, World};
 /// Tests mostly wait, so more of them run at once than there may be cores.
 const THREADS: usize = 3;
 /// For a test that hangs outside every wait. Revocable work is very slow on a busy machine.
-const LONGEST_TEST: Duration = Duration::from_secs(600);
+fn longest_test() -> Duration {
+    let measuring = env::var_os("BLACKBOX_MEASURE").is_some();
+    Duration::from_secs(if measuring { 24 * 3600 } else { 600 })
+}
 
 pub struct Test {
     name: String,
@@ -187,6 +190,6 @@ fn run_body(body: fn(&World), world: &World) -> Result<(), String> {
         let _ = sender.send(result.map_err(|_| PANIC_MESSAGE.take().unwrap_or_default()));
     });
     outcome
-        .recv_timeout(LONGEST_TEST)
-        .unwrap_or_else(|_| Err(format!("still running after {LONGEST_TEST:?}")))
+        .recv_timeout(longest_test())
+        .unwrap_or_else(|_| Err(format!("still running after {:?}", longest_test())))
 }
