@@ -9,6 +9,7 @@ impl Estimator for Fixed {
         Ok(Estimate {
             pool: self.0,
             predicted_peak: None,
+            horizons: None,
         })
     }
 

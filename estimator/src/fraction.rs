@@ -137,6 +137,7 @@ impl Fraction {
         Estimate {
             pool: lendable - Amount::of_memory(sample.withheld_bytes),
             predicted_peak: Some(peak),
+            horizons: None,
         }
     }
 

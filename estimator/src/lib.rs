@@ -3,12 +3,14 @@
 //! Nothing here does I/O or reads a clock, so a live host and a recorded trace go through the
 //! same code.
 
+mod adaptive;
 mod amount;
 mod fixed;
 mod fraction;
 mod sample;
 mod window;
 
+pub use adaptive::{Adaptive, AdaptiveSettings};
 pub use amount::Amount;
 pub use fixed::Fixed;
 pub use fraction::{Fraction, FractionSettings};
@@ -28,6 +30,24 @@ pub struct Estimate {
     pub pool: Amount,
     /// Of the protected load, if the estimator predicts one.
     pub predicted_peak: Option<Amount>,
+    /// If the estimator looks ahead. `pool` and `predicted_peak` are then the minute's.
+    pub horizons: Option<Horizons>,
+}
+
+/// A longer horizon never has a lower peak or a larger pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Horizons {
+    pub minute: Horizon,
+    pub hour: Horizon,
+    pub day: Horizon,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Horizon {
+    /// Of the protected load, from now to the horizon.
+    pub predicted_peak: Amount,
+    /// What is predicted to stay lendable until then.
+    pub pool: Amount,
 }
 
 /// Why there is no estimate. Nothing new may be lent until there is one.
