@@ -34,8 +34,14 @@
 mod harness;
 mod auth;
 mod batches;
+mod demo;
+mod flags;
 mod hosts;
+mod isolation;
 mod jobs;
+mod lending;
+mod placement;
+mod restart;
 mod workloads;
 
 use std::process::ExitCode;
@@ -51,7 +57,13 @@ fn main() -> ExitCode {
     all.extend(harness::self_tests::tests());
     all.extend(auth::tests());
     all.extend(batches::tests());
+    all.extend(demo::tests());
+    all.extend(flags::tests());
     all.extend(hosts::tests());
+    all.extend(isolation::tests());
     all.extend(jobs::tests());
+    all.extend(lending::tests());
+    all.extend(placement::tests());
+    all.extend(restart::tests());
     harness::run(all)
 }
