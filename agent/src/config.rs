@@ -50,6 +50,8 @@ pub struct EstimatorConfig {
     pub kind: EstimatorKind,
     /// For `fixed`. A resource that is left out is not lent.
     pub fixed_pool: Option<PartialSize>,
+    /// For `adaptive`: how often the protected load may exceed a prediction.
+    pub risk: f64,
     pub factor: f64,
     pub window: Duration,
     pub lend_unallocated: bool,
@@ -138,6 +140,7 @@ impl Default for EstimatorConfig {
         Self {
             kind: EstimatorKind::Fraction,
             fixed_pool: None,
+            risk: 0.01,
             factor: 0.8,
             window: Duration::from_secs(15),
             lend_unallocated: true,

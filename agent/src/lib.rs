@@ -17,6 +17,7 @@ mod node;
 mod qos;
 mod startup;
 mod task;
+pub mod trace;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -7,6 +7,7 @@ mod demo;
 mod settings;
 mod signals;
 mod terminal;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -62,6 +63,8 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Up(args) => block_on(Threads::Several, daemon::up(*args)),
         Command::Master(args) => block_on(Threads::Several, daemon::master(*args)),
         Command::Agent(args) => block_on(Threads::Several, daemon::agent(*args)),
+        Command::Record(args) => block_on(Threads::One, trace::record(args)),
+        Command::Replay(args) => trace::replay(args),
         Command::Demo { workload: None } => block_on(Threads::Several, demo::run()),
         Command::Demo {
             workload: Some(workload),

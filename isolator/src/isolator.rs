@@ -334,7 +334,7 @@ fn set_up(
     Ok(scope)
 }
 
-fn affinity() -> Option<BTreeSet<u16>> {
+pub(crate) fn affinity() -> Option<BTreeSet<u16>> {
     let allowed = sched_getaffinity(Pid::from_raw(0)).ok()?;
     Some(
         (0..u16::try_from(CpuSet::count()).ok()?)

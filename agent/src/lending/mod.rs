@@ -1,11 +1,13 @@
 //! From the kernel's readings to the pool, and to the tiers' limits.
 
 mod meter;
+mod onlooker;
 pub(crate) mod regular;
 mod reporter;
 mod sampler;
 pub(crate) mod tiers;
 
 pub(crate) use meter::Measurement;
+pub(crate) use onlooker::Onlooker;
 pub(crate) use sampler::{Gauge, Lender};
 pub(crate) use tiers::Tiers;

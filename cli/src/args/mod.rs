@@ -2,12 +2,14 @@
 
 mod client;
 mod daemon;
+mod trace;
 mod values;
 
 use clap::{Parser, Subcommand};
 
 pub use client::{Access, ClientCommand, RunArgs};
 pub use daemon::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
+pub use trace::{RecordArgs, ReplayArgs};
 
 use crate::demo::Workload;
 
@@ -76,6 +78,22 @@ Example:
 
 {SETTINGS}"))]
     Agent(Box<AgentArgs>),
+
+    /// Write a trace of this host's use, for `gleaner replay`
+    ///
+    /// Changes nothing, and needs neither root nor a master. The file is a whole trace at all times.
+    #[command(after_help = "\
+Example:
+  gleaner record host.csv.gz --duration 24h")]
+    Record(RecordArgs),
+
+    /// Show what each estimator would have lent on a trace, and how often it was wrong
+    #[command(after_help = "\
+A trace has the columns time_s,task,cpus_allocated,cpus_used,mem_allocated_mb,mem_used_mb.
+
+Example:
+  gleaner replay host.csv.gz --plot host.svg")]
+    Replay(ReplayArgs),
 }
 
 #[cfg(test)]

@@ -13,8 +13,8 @@ mod ps;
 mod run;
 mod session;
 mod status;
-mod table;
-mod words;
+pub mod table;
+pub mod words;
 
 use anyhow::Result;
 

@@ -60,6 +60,13 @@ impl FromStr for Placement {
     }
 }
 
+/// A cgroup with the limits that would enclose the tiers by default. A user's delegated scope
+/// does not exist yet, but shares its limited ancestors with that user's sessions.
+pub(crate) fn likely_base(hierarchies: &Hierarchies) -> Cgroup {
+    let slices = plan::has_systemd().then(|| slices::base(hierarchies).ok());
+    slices.flatten().unwrap_or_else(|| hierarchies.own())
+}
+
 /// One of the two sibling cgroups that hold the containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -48,9 +48,7 @@ impl Plan {
             base.map(|base| (placement, base))
         };
         let (placement, base) = match wanted {
-            Placement::Auto if !Path::new("/run/systemd/system").is_dir() => {
-                base_for(Placement::Direct)
-            }
+            Placement::Auto if !has_systemd() => base_for(Placement::Direct),
             Placement::Auto if effective_uid() == 0 => base_for(Placement::Systemd),
             // A system service with `User=` and `Delegate=` has no user's systemd to ask.
             Placement::Auto => base_for(Placement::User)
@@ -100,6 +98,10 @@ impl Plan {
     pub fn names_the_same_cgroups_as(&self, other: &Self) -> bool {
         (self.placement, self.limited, &self.base) == (other.placement, other.limited, &other.base)
     }
+}
+
+pub(super) fn has_systemd() -> bool {
+    Path::new("/run/systemd/system").is_dir()
 }
 
 fn path(state_dir: &Path) -> PathBuf {
