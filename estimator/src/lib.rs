@@ -10,7 +10,9 @@ mod fraction;
 mod sample;
 mod window;
 
-pub use adaptive::{Adaptive, AdaptiveSettings};
+use std::time::Duration;
+
+pub use adaptive::{Adaptive, AdaptiveSettings, RestoreError};
 pub use amount::Amount;
 pub use fixed::Fixed;
 pub use fraction::{Fraction, FractionSettings};
@@ -22,6 +24,15 @@ pub trait Estimator: Send {
 
     /// No sample makes the pool larger than this.
     fn largest_pool(&self) -> Amount;
+
+    /// Gives the date and time of the next sample, for daily and weekly rhythm. Unlike a sample's
+    /// own time, which stands in for it otherwise, it may step either way.
+    fn set_wall_clock(&mut self, _since_epoch: Duration) {}
+
+    /// What it has learned, if that is worth keeping across a restart.
+    fn save(&self) -> Option<Vec<u8>> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
