@@ -41,6 +41,7 @@ mod isolation;
 mod jobs;
 mod lending;
 mod placement;
+mod replay;
 mod restart;
 mod workloads;
 
@@ -64,6 +65,7 @@ fn main() -> ExitCode {
     all.extend(jobs::tests());
     all.extend(lending::tests());
     all.extend(placement::tests());
+    all.extend(replay::tests());
     all.extend(restart::tests());
     harness::run(all)
 }
