@@ -40,6 +40,7 @@ mod hosts;
 mod isolation;
 mod jobs;
 mod lending;
+mod mesos;
 mod placement;
 mod replay;
 mod restart;
@@ -64,6 +65,7 @@ fn main() -> ExitCode {
     all.extend(isolation::tests());
     all.extend(jobs::tests());
     all.extend(lending::tests());
+    all.extend(mesos::tests());
     all.extend(placement::tests());
     all.extend(replay::tests());
     all.extend(restart::tests());

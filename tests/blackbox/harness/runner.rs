@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, RwLock, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
@@ -17,12 +17,14 @@ use nix::sys::stat::{Mode, umask};
 use tempfile::TempDir;
 
 use super::cgroup::{self, Cgroup};
-use super::needs::{self, Need, Verdict};
-use super::wait::{INTERRUPTED, patience};
+use super::needs::{self, Need, Place, Verdict};
+use super::wait::INTERRUPTED;
 use super::world::{Binaries, World};
 
 /// Tests mostly wait, so more of them run at once than there may be cores.
 const THREADS: usize = 3;
+/// For a test that hangs outside every wait. Revocable work is very slow on a busy machine.
+const LONGEST_TEST: Duration = Duration::from_secs(600);
 
 pub struct Test {
     name: String,
@@ -122,6 +124,13 @@ fn make_run_dir() -> TempDir {
 
 fn copy_binaries(dir: &Path) -> Binaries {
     let gleaner = env::var_os("BLACKBOX_GLEANER").unwrap_or(env!("CARGO_BIN_EXE_gleaner").into());
+    // The guest's are open to all and read-only already, and copying is slow there.
+    if Place::current() == Some(Place::Guest) {
+        return Binaries {
+            gleaner: gleaner.into(),
+            workload: env::current_exe().unwrap(),
+        };
+    }
     let copy = |from: &Path, name: &str| {
         let to = dir.join(name);
         fs::copy(from, &to)
@@ -177,8 +186,7 @@ fn run_body(body: fn(&World), world: &World) -> Result<(), String> {
         let result = panic::catch_unwind(AssertUnwindSafe(|| body(&world)));
         let _ = sender.send(result.map_err(|_| PANIC_MESSAGE.take().unwrap_or_default()));
     });
-    let limit = patience() * 4;
     outcome
-        .recv_timeout(limit)
-        .unwrap_or_else(|_| Err(format!("still running after {limit:?}")))
+        .recv_timeout(LONGEST_TEST)
+        .unwrap_or_else(|_| Err(format!("still running after {LONGEST_TEST:?}")))
 }
