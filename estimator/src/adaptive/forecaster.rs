@@ -19,8 +19,6 @@ const LATEST_SHARE: f32 = 0.75;
 const SINGLE_ECHO_SHARE: f32 = 0.6;
 /// As a share of the scale.
 const LEAST_JITTER: f32 = 0.0015;
-/// A load far below its old peaks is less certain than its calm suggests.
-const JITTER_PER_FALL: f32 = 0.02;
 
 /// Each miss beyond those aimed at raises the price of the next by about this share.
 const PRICE_PER_DEBT: f32 = 0.05;
@@ -86,8 +84,6 @@ struct View {
     #[serde(skip)]
     weight: f32,
     #[serde(skip)]
-    jitter: f32,
-    #[serde(skip)]
     margin: f32,
 }
 
@@ -101,6 +97,7 @@ struct Step {
     predicted: f32,
     ceiling: f32,
     scale: f32,
+    jitter: f32,
     precedent: f32,
     guesses: [Guess; MOST_VIEWS],
 }
@@ -108,7 +105,6 @@ struct Step {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Guess {
     base: f32,
-    jitter: f32,
     predicted: f32,
 }
 
@@ -119,8 +115,8 @@ impl Step {
 
     /// One freak must not set the margins, so a surprise counts in full only once something of its
     /// size has happened before.
-    fn credible(&self, amount: f32, jitter: f32, appetite: Appetite) -> f32 {
-        amount.min((2.0 * self.precedent).max(appetite.credible_jitters * jitter))
+    fn credible(&self, amount: f32, appetite: Appetite) -> f32 {
+        amount.min((2.0 * self.precedent).max(appetite.credible_jitters * self.jitter))
     }
 }
 
@@ -147,6 +143,7 @@ impl Forecaster {
         step.peak = step.peak.max(now.load);
         step.remaining = step.remaining.max(now.load);
         (step.ceiling, step.scale) = (now.ceiling, now.scale);
+        step.jitter = self.jitter(now.scale);
         self.old_peak = self.old_peak.max(now.load);
         self.last_sample_seconds = now.seconds;
 
@@ -157,7 +154,7 @@ impl Forecaster {
         if current.is_none() || (now.scale - self.scale).abs() > now.scale / 8.0 {
             self.choose_margins(shape, now, latest, appetite);
         }
-        let mut blend = 0.0;
+        let (mut blend, mut lowest) = (0.0, now.ceiling);
         for ((view, share), guess) in (self.views.iter())
             .zip(shape.old_peak_shares)
             .zip(&mut step.guesses)
@@ -165,13 +162,13 @@ impl Forecaster {
             let base = self.guess(*share, latest) + now.newcomers;
             *guess = Guess {
                 base,
-                jitter: view.jitter,
                 predicted: (base + view.margin).min(now.ceiling),
             };
-            // Summed as room, so that views which all lend nothing blend to exactly that.
-            blend += view.weight * (now.ceiling - guess.predicted);
+            blend += view.weight * guess.predicted;
+            lowest = guess.predicted.min(lowest);
         }
-        step.predicted = (now.ceiling - blend).max(now.at_least);
+        // Rounding must not make views that all lend nothing lend a little.
+        step.predicted = blend.max(lowest).max(now.at_least);
         self.open = Some(step);
         step.predicted
     }
@@ -189,6 +186,10 @@ impl Forecaster {
         }
     }
 
+    fn jitter(&self, scale: f32) -> f32 {
+        self.change.0 + LEAST_JITTER * scale
+    }
+
     fn guess(&self, old_peak_share: f32, latest: f32) -> f32 {
         let toward = |from: f32, to: f32, share: f32| from + share * (to - from).max(0.0);
         let lately = toward(latest, self.recent_peak, 1.0 - LATEST_SHARE);
@@ -204,10 +205,8 @@ impl Forecaster {
         };
         if let (Some(oldest), Some(previous)) = (self.waiting.front(), self.waiting.back()) {
             let (mean, count) = self.change;
-            let jitter = mean + LEAST_JITTER * now.scale;
             let change = oldest.credible(
                 (closed.remaining - previous.remaining).abs(),
-                jitter,
                 appetite,
             );
             let count = (count + 1.0).min(shape.jitter_steps);
@@ -247,8 +246,8 @@ impl Forecaster {
     fn judge(&mut self, step: &Step, peak: f32, appetite: Appetite) {
         let misses = |predicted| f32::from(step.is_miss(predicted, peak));
         for (view, guess) in self.views.iter_mut().zip(&step.guesses) {
-            let overshoot = step.credible(peak - guess.base, guess.jitter, appetite);
-            view.record.add(overshoot / guess.jitter);
+            let overshoot = step.credible(peak - guess.base, appetite);
+            view.record.add(overshoot / step.jitter);
             let held = guess.predicted / step.scale / appetite.price;
             view.loss = view.loss * RETAINED + held + misses(guess.predicted);
         }
@@ -264,11 +263,8 @@ impl Forecaster {
         let mut views = std::mem::take(&mut self.views);
         for (view, share) in views.iter_mut().zip(shape.old_peak_shares) {
             let base = self.guess(*share, latest);
-            let fall = self.old_peak.max(base) - latest;
-            view.jitter =
-                self.change.0 + LEAST_JITTER * now.scale + JITTER_PER_FALL * fall.max(0.0);
             let terms = Terms {
-                jitter: view.jitter / now.scale,
+                jitter: self.jitter(now.scale) / now.scale,
                 room: (now.ceiling - base).max(0.0) / now.scale,
                 price,
                 caution: shape.caution,

@@ -16,9 +16,9 @@ const SHAPES: PerHorizon<Shape> = [
     // A rise that comes once a day is too rare to matter to a minute, so it has no rhythm.
     Shape {
         step_seconds: 5,
-        old_peak_shares: &[0.55],
+        old_peak_shares: &[0.3],
         old_peak_steps: 12.0,
-        jitter_steps: 360.0,
+        jitter_steps: 720.0,
         days_back: &[],
         caution_steps: 12.0,
         caution: 0.02,
