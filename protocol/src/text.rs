@@ -125,7 +125,7 @@ pub struct EncodingError {
 }
 
 /// Reads a text file as editors save it: UTF-8 with or without a byte order mark, or UTF-16
-/// with one. CRLF becomes LF.
+/// with one. CRLF and CR become LF.
 pub fn decode_saved(bytes: &[u8]) -> Result<String, EncodingError> {
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes)?,
@@ -133,7 +133,21 @@ pub fn decode_saved(bytes: &[u8]) -> Result<String, EncodingError> {
         [0xef, 0xbb, 0xbf, rest @ ..] => decode_utf8(rest)?,
         _ => decode_utf8(bytes)?,
     };
-    Ok(text.replace("\r\n", "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// Empties the lines that start with `#` or `//`, and code fences. The others keep their numbers.
+pub fn without_comments(text: &str) -> String {
+    let is_comment = |line: &str| ["#", "//", "```"].iter().any(|it| line.starts_with(it));
+    let lines = text.lines();
+    let kept = lines.map(|line| {
+        if is_comment(line.trim_start()) {
+            ""
+        } else {
+            line
+        }
+    });
+    kept.collect::<Vec<_>>().join("\n")
 }
 
 fn decode_utf8(bytes: &[u8]) -> Result<String, EncodingError> {

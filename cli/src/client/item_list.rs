@@ -47,19 +47,21 @@ pub fn read(path: &Path, null_ended: bool) -> Result<Vec<Vec<u8>>> {
         }
     };
     let items = read().with_context(|| format!("cannot read the --each list from {name}"))?;
-    if let Some(item) = items.iter().find(|item| is_padded_file_name(item)) {
+    if let Some(item) = items
+        .iter()
+        .find(|item| !null_ended && has_stray_spaces(item))
+    {
         say(format_args!(
-            "the spaces around {:?} are kept, but the file has none",
+            "the spaces around {:?} are kept; remove them from the list if they are a mistake",
             String::from_utf8_lossy(item)
         ));
     }
     Ok(items)
 }
 
-/// A name may really begin or end with a space, so none is trimmed; the disk tells which was meant.
-fn is_padded_file_name(item: &[u8]) -> bool {
-    let exists = |name| Path::new(OsStr::from_bytes(name)).exists();
-    item.trim_ascii() != item && exists(item.trim_ascii()) && !exists(item)
+/// A name may really begin or end with a space, so none is trimmed; the disk tells if it does.
+fn has_stray_spaces(item: &[u8]) -> bool {
+    item.trim_ascii() != item && !Path::new(OsStr::from_bytes(item)).exists()
 }
 
 /// Every byte but NUL belongs to an item.
@@ -152,9 +154,9 @@ mod tests {
     }
 
     #[test]
-    fn padding_is_noticed_only_when_it_hides_a_file() {
-        assert!(is_padded_file_name(b"/dev/null "));
-        assert!(!is_padded_file_name(b"/dev/null") && !is_padded_file_name(b" some words "));
+    fn spaces_around_an_item_that_is_no_file_are_noticed() {
+        assert!(has_stray_spaces(b"/dev/null ") && has_stray_spaces(b" some words"));
+        assert!(!has_stray_spaces(b"some words"));
     }
 
     #[test]

@@ -31,10 +31,7 @@ pub fn read(path: &Path, root: &Command, daemon: &str) -> Result<Vec<Setting>> {
             attempt()
         );
     }
-    // TOML allows no bare CR, so any that is left ends a line.
-    let text = decode_saved(&bytes)
-        .with_context(attempt)?
-        .replace('\r', "\n");
+    let text = decode_saved(&bytes).with_context(attempt)?;
     Source {
         path,
         text: &text,
@@ -343,7 +340,7 @@ mod tests {
                 "line 1: invalid value for `window`: \"soon\" will not do; write a duration",
             ),
             ("window = [1, 2]", "write a single value"),
-            ("estimator = 'magic'", "write one of fraction, fixed"),
+            ("estimator = 'magic'", "write one of adaptive, fraction, fixed"),
             (
                 "no-auth = true\nno_auth = true",
                 "line 2: `no_auth` is set twice",

@@ -7,7 +7,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use gleaner_protocol::dial::Credential;
-use gleaner_protocol::text::decode_saved;
+use gleaner_protocol::text::{decode_saved, without_comments};
 use serde::Deserialize;
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
@@ -66,7 +66,11 @@ pub fn read_file(path: &Path) -> Result<Vec<Entry>, CredentialsError> {
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(in_file(path)("it is larger than 4 MiB"));
     }
-    parse(&decode_saved(&bytes).map_err(in_file(path))?).map_err(in_file(path))
+    let entries = parse(&decode_saved(&bytes).map_err(in_file(path))?).map_err(in_file(path))?;
+    if entries.is_empty() {
+        tracing::warn!("the credentials file {} lists nobody", path.display());
+    }
+    Ok(entries)
 }
 
 /// Mesos's two forms: JSON, or a principal and a secret on each line.
@@ -77,6 +81,7 @@ fn parse(text: &str) -> Result<Vec<Entry>, String> {
         credentials: Vec<Entry>,
     }
 
+    let text = &without_comments(text);
     let entries = if text.trim_start().starts_with(['{', '[']) {
         serde_json::from_str::<List>(text).map_err(|error| format!("{}; the form is {{\"credentials\": [{{\"principal\": \"NAME\", \"secret\": \"SECRET\"}}]}}", without_values(&error)))?.credentials
     } else {
@@ -84,7 +89,7 @@ fn parse(text: &str) -> Result<Vec<Entry>, String> {
             .lines()
             .map(str::trim)
             .zip(1..)
-            .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+            .filter(|(line, _)| !line.is_empty());
         lines
             .map(|(line, number): (&str, u32)| {
                 match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -111,6 +116,8 @@ fn parse(text: &str) -> Result<Vec<Entry>, String> {
     {
         let problem = if principal.is_empty() || principal.contains(':') {
             "must not be empty or hold a colon"
+        } else if principal.trim() != principal {
+            "has spaces around it; remove them"
         } else if secret.is_empty() {
             "needs a secret"
         } else if *operator && *agent {
@@ -179,6 +186,8 @@ mod tests {
         let json = parse(r#" {"credentials": [{"principal": "a", "secret": "x"}, {"principal": "b", "secret": "y"}]}"#).unwrap();
         assert_eq!(json.len(), 2);
         assert_eq!(parse("# staff\n a\tx \n\nb  y").unwrap(), json);
+        let saved = decode_saved(b"# staff\r// guests\ra x\rb y\r").unwrap();
+        assert_eq!(parse(&saved).unwrap(), json);
     }
 
     #[test]

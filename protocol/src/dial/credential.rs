@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::decode_saved;
+use crate::text::{decode_saved, without_comments};
 
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 
@@ -37,25 +37,29 @@ impl Credential {
             .and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes))
             .map_err(|error| fail(error.to_string()))?;
         let text = decode_saved(&bytes).map_err(|error| fail(error.to_string()))?;
-        Self::parse(text.trim()).map_err(|problem| fail(problem.to_owned()))
+        Self::parse(&without_comments(&text)).map_err(fail)
     }
 
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        let credential = if text.starts_with('{') {
-            serde_json::from_str(text).ok()
-        } else if let [principal, secret] = *text.split_whitespace().collect::<Vec<_>>() {
-            Some(Self {
+    fn parse(text: &str) -> Result<Self, String> {
+        const FIX: &str =
+            r#"write {"principal": "NAME", "secret": "SECRET"}, or the one line NAME SECRET"#;
+        let credential: Self = match *text.split_whitespace().collect::<Vec<_>>() {
+            [] => return Err(format!("it is empty; {FIX}")),
+            [first, ..] if first.starts_with('{') => {
+                serde_json::from_str(text).map_err(|error| {
+                    let (line, column) = (error.line(), error.column());
+                    format!("it goes wrong at line {line}, column {column}; {FIX}")
+                })?
+            }
+            [principal, secret] => Self {
                 principal: principal.to_owned(),
                 secret: secret.to_owned(),
-            })
-        } else {
-            None
+            },
+            _ => return Err(FIX.into()),
         };
-        let credential = credential.ok_or(
-            r#"write {"principal": "NAME", "secret": "SECRET"}, or the one line NAME SECRET"#,
-        )?;
-        if credential.principal.is_empty() || credential.principal.contains(':') {
-            return Err("the principal must be a name without a colon");
+        let principal = &credential.principal;
+        if principal.is_empty() || principal.contains(':') || principal.trim() != principal {
+            return Err("the principal must be a name without a colon, or spaces around it".into());
         }
         Ok(credential)
     }

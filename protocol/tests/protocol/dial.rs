@@ -46,6 +46,8 @@ fn a_credential_is_json_or_one_line_and_its_secret_is_never_shown() {
     for text in [
         r#"{"principal": "ann", "secret": "hush"}"#,
         "\u{feff}ann hush\r\n\r\n",
+        "# mine\rann hush\r",
+        "```json\n// mine\n{\"principal\": \"ann\", \"secret\": \"hush\"}\n```\n",
     ] {
         let credential = read(text).unwrap();
         assert_eq!(
