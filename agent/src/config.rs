@@ -59,8 +59,9 @@ pub struct EstimatorConfig {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EstimatorKind {
-    Fixed,
     #[default]
+    Adaptive,
+    Fixed,
     Fraction,
 }
 
@@ -138,7 +139,7 @@ impl Config {
 impl Default for EstimatorConfig {
     fn default() -> Self {
         Self {
-            kind: EstimatorKind::Fraction,
+            kind: EstimatorKind::default(),
             fixed_pool: None,
             risk: 0.01,
             factor: 0.8,
@@ -168,6 +169,10 @@ impl EstimatorConfig {
 
     fn check(&self) -> Result<(), StartError> {
         require(
+            (0.0001..=0.5).contains(&self.risk),
+            "--risk must be from 0.01% to 50%, such as 1%",
+        )?;
+        require(
             (0.001..=1.0).contains(&self.factor),
             "--factor must be above 0 and at most 1, such as 0.8",
         )?;
@@ -180,7 +185,7 @@ impl EstimatorConfig {
                 self.fixed_pool.is_some(),
                 "--estimator fixed needs a pool, such as --fixed-pool 'cpus:1;mem:256'",
             ),
-            EstimatorKind::Fraction => require(
+            EstimatorKind::Adaptive | EstimatorKind::Fraction => require(
                 self.fixed_pool.is_none(),
                 "--fixed-pool is only read by the fixed estimator; add --estimator fixed",
             ),

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use gleaner_isolator::Isolator;
+use gleaner_protocol::link::Outlook;
 use gleaner_protocol::size::Size;
 use tokio::sync::watch;
 
@@ -25,6 +26,7 @@ pub(crate) struct Node {
     pub tiers: Tiers,
     /// As the master is to be told.
     pub pool: watch::Sender<Option<Size>>,
+    pub outlook: watch::Sender<Option<Outlook>>,
     pub measurement: Mutex<Arc<Measurement>>,
     pub bells: Bells,
     /// The origin of the times in measurements.

@@ -65,7 +65,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         .iter()
         .for_each(|warning| tracing::warn!("{warning}"));
 
-    let mut lender = Lender::new(gauge, &config, regular);
+    let mut lender = Lender::new(gauge, &config, regular, &state);
     let info = AgentInfo {
         hostname: config.hostname.clone().unwrap_or_else(host::node_name),
         node_name: host::node_name(),
@@ -76,6 +76,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         capacity,
         largest_pool: lender.largest_pool(),
         estimator: match config.estimator.kind {
+            EstimatorKind::Adaptive => "adaptive".to_owned(),
             EstimatorKind::Fixed => "fixed".to_owned(),
             EstimatorKind::Fraction => "fraction".to_owned(),
         },
@@ -92,6 +93,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         registry,
         tiers: Tiers::default(),
         pool: watch::Sender::new(None),
+        outlook: watch::Sender::new(None),
         measurement: Mutex::default(),
         bells: Bells::default(),
         started,

@@ -224,15 +224,14 @@ fn agent_config(
     set(&mut config.sample_interval, settings.sample_interval);
 
     let estimator = &mut config.estimator;
-    set(
-        &mut estimator.kind,
-        settings
-            .fixed_pool
-            .is_some()
-            .then_some(EstimatorKind::Fixed),
-    );
+    if settings.fixed_pool.is_some() {
+        estimator.kind = EstimatorKind::Fixed;
+    } else if settings.risk.is_none() && (settings.factor.is_some() || settings.window.is_some()) {
+        estimator.kind = EstimatorKind::Fraction;
+    }
     set(&mut estimator.kind, settings.estimator);
     estimator.fixed_pool = settings.fixed_pool;
+    set(&mut estimator.risk, settings.risk);
     set(&mut estimator.factor, settings.factor);
     set(&mut estimator.window, settings.window);
     set(&mut estimator.lend_unallocated, settings.lend_unallocated);

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::allocator::Offer;
 use crate::auth::Principal;
+use crate::cluster::Pools;
 
 /// Linux's usual limit on arguments and environment together.
 pub const LARGEST_COMMAND_BYTES: usize = 2 * 1024 * 1024;
@@ -136,7 +137,7 @@ pub struct Launch {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Subscribed(FrameworkId),
-    Offers(Vec<(Offer, Arc<AgentInfo>)>),
+    Offers(Vec<(Offer, Arc<AgentInfo>, Option<Pools>)>),
     Rescind(Offer),
     Update(Update),
     OperationRefused {

@@ -3,6 +3,9 @@
 
 use std::time::{Duration, Instant};
 
+use gleaner_protocol::ids::AgentId;
+use gleaner_protocol::link::Outlook;
+
 use crate::allocator::Drf;
 use crate::clock::Now;
 use crate::cluster::{Cluster, Effect, Settings};
@@ -35,6 +38,11 @@ impl State {
         let mut cluster = Cluster::restore(now, settings, allocator, ids.fork(), records)?;
         let queue = Queue::restore(now, &mut cluster, ids, records)?;
         Ok(Self { cluster, queue })
+    }
+
+    pub fn set_outlook(&mut self, agent: &AgentId, outlook: Outlook) {
+        self.cluster.set_outlook(agent, outlook);
+        self.queue.outlook_changed();
     }
 
     /// Follows through on everything that has happened since the last step.

@@ -28,6 +28,7 @@ fn a_malformed_daemon_flag_is_named_and_changes_nothing(world: &World) {
         ("--resources", "cpus:-1", "cpus"),
         ("--attributes", "rack", "rack"),
         ("--factor", "80", "0.8"),
+        ("--risk", "5", "5%"),
         ("--window", "soon", "30s"),
         ("--estimator", "fixed", "--fixed-pool"),
         ("--sample-interval", "1ms", "50ms"),

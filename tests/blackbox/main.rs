@@ -36,6 +36,7 @@ mod auth;
 mod batches;
 mod demo;
 mod flags;
+mod horizons;
 mod hosts;
 mod isolation;
 mod jobs;
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
     all.extend(batches::tests());
     all.extend(demo::tests());
     all.extend(flags::tests());
+    all.extend(horizons::tests());
     all.extend(hosts::tests());
     all.extend(isolation::tests());
     all.extend(jobs::tests());

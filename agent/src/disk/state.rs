@@ -1,7 +1,7 @@
 //! The state directory: its lock, the agent's identity, and a record for each container.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,10 @@ use crate::task::Record;
 const FORMAT_VERSION: u32 = 1;
 
 const IDENTITY: &str = "agent.json";
+const ESTIMATOR: &str = "estimator.state";
+const UNUSABLE_ESTIMATOR: &str = "estimator.state.unusable";
+/// Far more than any estimator saves.
+const MOST_ESTIMATOR_BYTES: u64 = 16 << 20;
 const RECORDS: &str = "containers";
 /// Files are written here, then renamed into place.
 const DRAFTS: &str = "drafts";
@@ -119,20 +123,50 @@ impl StateDir {
             .find(|dir| dir.exists())
     }
 
-    fn write(&self, dir: &Path, name: &str, content: &impl Serialize) -> Result<(), DiskError> {
-        let path = dir.join(name);
-        let write = || -> io::Result<()> {
-            let mut draft = tempfile::NamedTempFile::new_in(self.path.join(DRAFTS))?;
-            let bytes = serde_json::to_vec(&Versioned {
-                version: FORMAT_VERSION,
-                content,
-            })?;
-            draft.as_file_mut().write_all(&bytes)?;
-            draft.as_file().sync_data()?;
-            draft.persist(&path)?;
-            File::open(dir)?.sync_all()
+    pub fn estimator_path(&self) -> PathBuf {
+        self.path.join(ESTIMATOR)
+    }
+
+    pub fn read_estimator(&self) -> io::Result<Option<Vec<u8>>> {
+        let file = match File::open(self.estimator_path()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            result => result?,
         };
-        write().map_err(cannot("write", &path))
+        let mut saved = Vec::new();
+        file.take(MOST_ESTIMATOR_BYTES).read_to_end(&mut saved)?;
+        Ok(Some(saved))
+    }
+
+    /// `saved` carries a version of its own.
+    pub fn store_estimator(&self, saved: &[u8]) -> Result<(), DiskError> {
+        self.replace(&self.path, ESTIMATOR, saved)
+            .map_err(cannot("write", &self.estimator_path()))
+    }
+
+    /// Returns where the file went.
+    pub fn set_estimator_aside(&self) -> Result<PathBuf, DiskError> {
+        let (path, aside) = (self.estimator_path(), self.path.join(UNUSABLE_ESTIMATOR));
+        fs::rename(&path, &aside).map_err(cannot("set aside", &path))?;
+        Ok(aside)
+    }
+
+    fn write(&self, dir: &Path, name: &str, content: &impl Serialize) -> Result<(), DiskError> {
+        let versioned = Versioned {
+            version: FORMAT_VERSION,
+            content,
+        };
+        serde_json::to_vec(&versioned)
+            .map_err(io::Error::from)
+            .and_then(|bytes| self.replace(dir, name, &bytes))
+            .map_err(cannot("write", &dir.join(name)))
+    }
+
+    fn replace(&self, dir: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(self.path.join(DRAFTS))?;
+        draft.as_file_mut().write_all(bytes)?;
+        draft.as_file().sync_data()?;
+        draft.persist(dir.join(name))?;
+        File::open(dir)?.sync_all()
     }
 }
 

@@ -1,5 +1,6 @@
 //! From the kernel's readings to the pool, and to the tiers' limits.
 
+mod memory;
 mod meter;
 mod onlooker;
 pub(crate) mod regular;

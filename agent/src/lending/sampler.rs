@@ -1,19 +1,27 @@
 //! The thread that reads the kernel, asks the estimator and publishes the pool.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gleaner_estimator::{
-    Amount, Estimator, Fixed, Fraction, FractionSettings, Reading, Sample, TaskSample,
+    AdaptiveSettings, Amount, Estimator, Fixed, Fraction, FractionSettings, Horizons, Reading,
+    Sample, TaskSample,
 };
 use gleaner_isolator::{Isolator, Tier};
+use gleaner_protocol::ids::ContainerId;
+use gleaner_protocol::link::Outlook;
 use gleaner_protocol::size::Size;
+use gleaner_protocol::time::Timestamp;
 use nix::time::{ClockId, clock_gettime};
 
+use super::memory::{self, Saver};
 use super::meter::{self, Enclosed, Measurement, Snapshot, amount};
 use super::reporter::Reporter;
 use crate::bell::{Wake, lock};
+use crate::disk::StateDir;
 use crate::node::{Node, stale_after};
+use crate::qos::margin_for;
 use crate::task::Registry;
 use crate::{Config, EstimatorKind};
 
@@ -87,13 +95,28 @@ pub(crate) struct Lender {
     gauge: Gauge,
     estimator: Box<dyn Estimator>,
     reporter: Reporter,
+    /// For the hour and the day, if the estimator looks ahead.
+    outlook: Option<[Reporter; 2]>,
     lending: bool,
 }
 
 impl Lender {
-    pub fn new(gauge: Gauge, config: &Config, regular: Size) -> Self {
+    pub fn new(gauge: Gauge, config: &Config, regular: Size, state: &StateDir) -> Self {
         let settings = &config.estimator;
         let (estimator, reporter): (Box<dyn Estimator>, _) = match settings.kind {
+            EstimatorKind::Adaptive => {
+                let settings = AdaptiveSettings {
+                    capacity: amount(gauge.capacity),
+                    regular: amount(regular),
+                    risk: settings.risk,
+                    margin_bytes: margin_for(gauge.capacity.mem_bytes),
+                    lend_unallocated: settings.lend_unallocated,
+                    stale_after: stale_after(config),
+                };
+                let adaptive = memory::recall(state, settings);
+                let reporter = Reporter::damped(size(adaptive.largest_pool()));
+                (Box::new(adaptive), reporter)
+            }
             EstimatorKind::Fixed => (
                 Box::new(Fixed(amount(settings.fixed_size()))),
                 Reporter::exact(),
@@ -111,9 +134,12 @@ impl Lender {
                 (Box::new(fraction), reporter)
             }
         };
+        let outlook = (settings.kind == EstimatorKind::Adaptive)
+            .then(|| [(); 2].map(|()| Reporter::damped(size(estimator.largest_pool()))));
         Self {
             gauge,
             estimator,
+            outlook,
             reporter,
             lending: true,
         }
@@ -124,6 +150,13 @@ impl Lender {
     }
 
     pub fn run(mut self, node: &Node) {
+        Saver::during(&node.state, |mut saver| {
+            self.sample_until_closed(node, &mut saver);
+            saver.save_last(&*self.estimator);
+        });
+    }
+
+    fn sample_until_closed(&mut self, node: &Node, saver: &mut Saver) {
         let interval = node.config.sample_interval;
         let mut next_sample = Instant::now() + interval;
         while node
@@ -141,6 +174,7 @@ impl Lender {
                 self.publish(node, measurement);
             }
             node.bells.tiers.ring();
+            saver.save_if_due(&*self.estimator);
         }
     }
 
@@ -156,10 +190,14 @@ impl Lender {
 
     fn estimate(&mut self, node: &Node, reading: Reading, measurement: &Measurement) {
         let (mut tasks, mut withheld_bytes) = (Vec::new(), 0u64);
-        for (key, holding) in node.registry.holdings() {
+        let holdings = node.registry.holdings();
+        let lasting_keys: HashMap<u64, u64> = (node.registry.keys().iter())
+            .map(|(id, key)| (*key, lasting_key(id)))
+            .collect();
+        for (key, holding) in holdings {
             match holding.tier {
                 Tier::Guaranteed => tasks.push(TaskSample {
-                    key,
+                    key: lasting_keys.get(&key).copied().unwrap_or(key),
                     allocated: amount(holding.size),
                     used: measurement.containers.get(&key).copied().map(amount),
                 }),
@@ -169,6 +207,8 @@ impl Lender {
             }
         }
         let time = node.started.elapsed();
+        self.estimator
+            .set_wall_clock(Duration::from_nanos(Timestamp::now().nanos()));
         let estimate = self.estimator.observe(&Sample {
             time,
             reading,
@@ -183,6 +223,7 @@ impl Lender {
             (false, Ok(_)) => tracing::info!("the readings are good again"),
             _ => {}
         }
+        self.report_outlook(node, time, estimate.ok().and_then(|it| it.horizons));
         let pool = self
             .reporter
             .follow(time, estimate.ok().map(|estimate| size(estimate.pool)));
@@ -193,6 +234,31 @@ impl Lender {
             tracing::info!("the pool is now {pool}");
         }
     }
+
+    fn report_outlook(&mut self, node: &Node, time: Duration, horizons: Option<Horizons>) {
+        let Some([hour, day]) = &mut self.outlook else {
+            return;
+        };
+        let outlook = Some(Outlook {
+            hour: hour
+                .follow(time, horizons.map(|it| size(it.hour.pool)))
+                .unwrap_or_default(),
+            day: day
+                .follow(time, horizons.map(|it| size(it.day.pool)))
+                .unwrap_or_default(),
+        });
+        node.outlook
+            .send_if_modified(|reported| std::mem::replace(reported, outlook) != outlook);
+    }
+}
+
+/// The same after a restart or an upgrade, unlike the registry's keys and the standard hasher's.
+fn lasting_key(id: &ContainerId) -> u64 {
+    const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+    const FNV_PRIME: u64 = 0x0100_0000_01b3;
+    (id.as_str().bytes()).fold(FNV_BASIS, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME)
+    })
 }
 
 fn size(amount: Amount) -> Size {

@@ -83,6 +83,7 @@ impl Session<'_> {
             key: node.state.identity.key.clone(),
             info: self.link.info.clone(),
             pool,
+            outlook: *node.outlook.borrow(),
             containers: node.registry.start_over(),
         }));
         let messages = tokio_stream::once(hello).chain(ReceiverStream::new(queue));
@@ -179,6 +180,9 @@ impl Session<'_> {
         let node = &self.link.node;
         let mut pool = node.pool.subscribe();
         pool.mark_changed();
+        // It may have changed since the hello, and a repeat rescinds nothing.
+        let mut outlook = node.outlook.subscribe();
+        outlook.mark_changed();
         let mut beats = interval_at(Instant::now() + heartbeat, heartbeat);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -189,6 +193,10 @@ impl Session<'_> {
                     let Some(size) = latest.filter(|_| latest != told) else { continue };
                     told = latest;
                     ToMaster::Pool(size)
+                }
+                Ok(()) = outlook.changed() => {
+                    let Some(latest) = *outlook.borrow_and_update() else { continue };
+                    ToMaster::Outlook(latest)
                 }
                 _ = beats.tick() => {
                     node.registry.resend_overdue();

@@ -155,6 +155,9 @@ pub struct RunArgs {
     /// Run on idle capacity, which may be taken back; the job is then queued again
     #[arg(short, long)]
     pub revocable: bool,
+    /// With --revocable: start only where the pool is predicted to last this long, as in 6h
+    #[arg(long, value_name = "DURATION", value_parser = values::positive_duration, allow_hyphen_values = true)]
+    pub expect: Option<Duration>,
     /// CPUs to set aside; it may use idle ones beyond that [default: 0.1]
     #[arg(long, value_name = "N", value_parser = values::cpus, allow_negative_numbers = true)]
     pub cpus: Option<u64>,

@@ -139,9 +139,12 @@ pub struct AgentSettings {
     #[arg(long, value_name = "N", value_parser = values::positive_count)]
     pub max_pids: Option<u32>,
 
-    /// How the pool is worked out [default: fraction, or fixed with --fixed-pool]
+    /// How the pool is worked out [default: adaptive, or the one whose flags are given]
     #[arg(long, ignore_case = true, help_heading = "Lending")]
     pub estimator: Option<Estimator>,
+    /// For adaptive: how often the protected load may exceed the prediction [default: 1%]
+    #[arg(long, value_name = "SHARE", value_parser = values::risk, allow_negative_numbers = true, help_heading = "Lending")]
+    pub risk: Option<f64>,
     /// For fixed: the pool, as in 'cpus:1;mem:256'
     #[arg(long, value_name = "PAIRS", value_parser = parse_partial, help_heading = "Lending")]
     pub fixed_pool: Option<PartialSize>,
@@ -161,6 +164,7 @@ pub struct AgentSettings {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Estimator {
+    Adaptive,
     Fraction,
     Fixed,
 }
@@ -184,6 +188,7 @@ pub enum LogLevel {
 impl From<Estimator> for gleaner_agent::EstimatorKind {
     fn from(estimator: Estimator) -> Self {
         match estimator {
+            Estimator::Adaptive => Self::Adaptive,
             Estimator::Fraction => Self::Fraction,
             Estimator::Fixed => Self::Fixed,
         }

@@ -22,7 +22,7 @@ pub struct ReplayArgs {
     pub plot: Option<PathBuf>,
 
     /// How often use may exceed the adaptive estimator's prediction [default: 1%]
-    #[arg(long, value_parser = values::fraction, allow_negative_numbers = true)]
+    #[arg(long, value_parser = values::risk, allow_negative_numbers = true)]
     pub risk: Option<f64>,
 
     /// What the fixed estimator lends [default: a tenth of the first sample's allocation]

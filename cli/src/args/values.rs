@@ -79,6 +79,23 @@ pub fn fraction(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a number from 0 to 1, such as 0.8, or a percentage such as 80%")
 }
 
+/// `1%` or `0.01`. A bare number from 0.1 up is refused: its writer may well mean a percentage.
+pub fn risk(text: &str) -> Result<f64, String> {
+    let text = text.trim();
+    if text
+        .parse()
+        .is_ok_and(|bare: f64| (0.1..=50.0).contains(&bare))
+    {
+        return Err(format!(
+            "that could be a share or a percentage; write it with a percent sign, as in {text}%"
+        ));
+    }
+    (fraction(text)
+        .ok()
+        .filter(|risk| (0.0001..=0.5).contains(risk)))
+    .ok_or_else(|| "write a risk from 0.01% to 50%, such as 1% or 0.01".into())
+}
+
 /// A bare port means loopback, so that nothing is exposed without the operator naming an address.
 pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim();
@@ -146,6 +163,24 @@ mod tests {
         }
         assert!(listen_address(":5050").is_err());
         assert!(listen_address("70000").is_err());
+    }
+
+    #[test]
+    fn a_risk_is_a_share_or_a_percentage_and_never_a_guess() {
+        for (text, share) in [
+            ("1%", 0.01),
+            ("0.01", 0.01),
+            ("0.01 %", 0.0001),
+            ("50%", 0.5),
+        ] {
+            assert_eq!(risk(text), Ok(share));
+        }
+        for text in ["0.1", "0.5", "1", "5"] {
+            assert!(risk(text).unwrap_err().ends_with(&format!("as in {text}%")));
+        }
+        for text in ["0", "0%", "-1%", "51%", "99", "nan", "", "low"] {
+            assert!(risk(text).unwrap_err().contains("1% or 0.01"), "{text}");
+        }
     }
 
     #[test]

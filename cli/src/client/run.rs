@@ -81,6 +81,7 @@ fn describe(args: &RunArgs) -> Result<SubmitRequest> {
         revocable: args.revocable,
         millicpus: args.cpus,
         mem_bytes: args.mem,
+        expect_ms: args.expect.map(millis),
         timeout_ms: args.timeout.map(millis),
         grace_ms: args.grace.map(millis),
         retries: args.retries,

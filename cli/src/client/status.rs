@@ -66,6 +66,10 @@ fn describe_host(host: &Host) -> String {
     );
     row("    used", host.guaranteed_use, "");
     row("  pool", host.pool, "for revocable tasks");
+    if host.pool_hour.is_some() {
+        row("    for an hour", host.pool_hour, "predicted to last");
+        row("    for a day", host.pool_day, "predicted to last");
+    }
     row(
         "    lent",
         host.lent,

@@ -76,6 +76,8 @@ async fn start(dir: &Path) -> Result<Both> {
     agent.listen = any_port;
     agent.capacity = Some(CAPACITY);
     agent.sample_interval = SAMPLE_INTERVAL;
+    // The story is shorter than the adaptive estimator's shortest horizon.
+    agent.estimator.kind = gleaner_agent::EstimatorKind::Fraction;
     agent.estimator.window = WINDOW;
     Both::start(master, agent)
         .await

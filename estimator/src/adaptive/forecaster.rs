@@ -17,6 +17,8 @@ const MOST_VIEWS: usize = 3;
 const LATEST_SHARE: f32 = 0.75;
 /// How far a guess rises toward a peak that only one earlier day had at this time.
 const SINGLE_ECHO_SHARE: f32 = 0.6;
+/// Jitter is the mean change from step to step, over this many.
+const JITTER_STEPS: f32 = 2016.0;
 /// As a share of the scale.
 const LEAST_JITTER: f32 = 0.0015;
 
@@ -32,7 +34,6 @@ pub(super) struct Shape {
     pub old_peak_shares: &'static [f32],
     /// How slowly the old peak fades.
     pub old_peak_steps: f32,
-    pub jitter_steps: f32,
     /// The earlier days that are expected to repeat.
     pub days_back: &'static [usize],
     pub caution: f32,
@@ -62,8 +63,8 @@ pub(super) struct Forecaster {
     /// Rises with the load at once, and sinks slowly toward the recent peak.
     old_peak: f32,
     echo: Echo,
-    /// The mean change from step to step, and the number of steps in that mean.
-    change: (f32, f32),
+    /// And the number of steps in it.
+    jitter: (f32, f32),
     /// The largest overshoot so far.
     precedent: f32,
     /// Misses beyond those aimed at.
@@ -97,8 +98,8 @@ struct Step {
     predicted: f32,
     ceiling: f32,
     scale: f32,
-    jitter: f32,
-    precedent: f32,
+    /// The largest surprise that is taken at its word.
+    credible: f32,
     guesses: [Guess; MOST_VIEWS],
 }
 
@@ -111,12 +112,6 @@ struct Guess {
 impl Step {
     fn is_miss(&self, predicted: f32, peak: f32) -> bool {
         peak > predicted && predicted < self.ceiling
-    }
-
-    /// One freak must not set the margins, so a surprise counts in full only once something of its
-    /// size has happened before.
-    fn credible(&self, amount: f32, appetite: Appetite) -> f32 {
-        amount.min((2.0 * self.precedent).max(appetite.credible_jitters * self.jitter))
     }
 }
 
@@ -137,13 +132,12 @@ impl Forecaster {
         }
         let mut step = current.unwrap_or(Step {
             number,
-            precedent: self.precedent,
+            credible: self.credible(now.scale, appetite),
             ..Step::default()
         });
         step.peak = step.peak.max(now.load);
         step.remaining = step.remaining.max(now.load);
         (step.ceiling, step.scale) = (now.ceiling, now.scale);
-        step.jitter = self.jitter(now.scale);
         self.old_peak = self.old_peak.max(now.load);
         self.last_sample_seconds = now.seconds;
 
@@ -186,8 +180,11 @@ impl Forecaster {
         }
     }
 
-    fn jitter(&self, scale: f32) -> f32 {
-        self.change.0 + LEAST_JITTER * scale
+    /// One freak must not set the margins, so a surprise counts in full only once something of its
+    /// size has happened before.
+    fn credible(&self, scale: f32, appetite: Appetite) -> f32 {
+        let jitter = self.jitter.0 + LEAST_JITTER * scale;
+        (2.0 * self.precedent).max(appetite.credible_jitters * jitter)
     }
 
     fn guess(&self, old_peak_share: f32, latest: f32) -> f32 {
@@ -204,13 +201,12 @@ impl Forecaster {
             return;
         };
         if let (Some(oldest), Some(previous)) = (self.waiting.front(), self.waiting.back()) {
-            let (mean, count) = self.change;
-            let change = oldest.credible(
-                (closed.remaining - previous.remaining).abs(),
-                appetite,
-            );
-            let count = (count + 1.0).min(shape.jitter_steps);
-            self.change = (mean + (change - mean) / count, count);
+            let (mean, count) = self.jitter;
+            let change = (closed.remaining - previous.remaining)
+                .abs()
+                .min(oldest.credible);
+            let count = (count + 1.0).min(JITTER_STEPS);
+            self.jitter = (mean + (change - mean) / count, count);
         }
         self.waiting.push_back(closed);
         self.judge_until(number, appetite);
@@ -246,8 +242,8 @@ impl Forecaster {
     fn judge(&mut self, step: &Step, peak: f32, appetite: Appetite) {
         let misses = |predicted| f32::from(step.is_miss(predicted, peak));
         for (view, guess) in self.views.iter_mut().zip(&step.guesses) {
-            let overshoot = step.credible(peak - guess.base, appetite);
-            view.record.add(overshoot / step.jitter);
+            let overshoot = (peak - guess.base).min(step.credible);
+            view.record.add(overshoot / step.scale);
             let held = guess.predicted / step.scale / appetite.price;
             view.loss = view.loss * RETAINED + held + misses(guess.predicted);
         }
@@ -264,7 +260,6 @@ impl Forecaster {
         for (view, share) in views.iter_mut().zip(shape.old_peak_shares) {
             let base = self.guess(*share, latest);
             let terms = Terms {
-                jitter: self.jitter(now.scale) / now.scale,
                 room: (now.ceiling - base).max(0.0) / now.scale,
                 price,
                 caution: shape.caution,

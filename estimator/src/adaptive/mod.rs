@@ -30,6 +30,8 @@ pub struct AdaptiveSettings {
     pub regular: Amount,
     /// How often the protected load may exceed a prediction: 0.01 is 1%.
     pub risk: f64,
+    /// Memory that must stay free beside the predicted peak and the pool.
+    pub margin_bytes: u64,
     /// If false, only the unused part of what guaranteed tasks were given is lent.
     pub lend_unallocated: bool,
     /// How long the last reading stands in for missing ones.
@@ -124,6 +126,7 @@ impl Adaptive {
             ..
         } = self.settings;
         let host = load.host + Amount::of_memory(load.reused_cache_bytes);
+        let lendable = self.lendable();
         let available = [load.available.millicpus, load.available.mem_bytes];
         let given = given(sample.tasks).least(regular);
         let at_stake = if lend_unallocated {
@@ -145,13 +148,14 @@ impl Adaptive {
                 newcomers: changes[index].newcomers,
             };
             let peaks = loads.protected.observe(&moment, self.appetite);
-            let mut pools = peaks.map(|peak| moment.ceiling.saturating_sub(peak));
-            let mut bound = |series: &mut Option<Box<Series>>, moment: Moment| {
+            let lendable = part(lendable);
+            let mut pools = peaks.map(|peak| lendable.saturating_sub(peak));
+            let mut bound = |series: &mut Option<Box<Series>>, moment: Moment, total: u64| {
                 let peaks = series
                     .get_or_insert_default()
                     .observe(&moment, self.appetite);
                 for (pool, peak) in pools.iter_mut().zip(peaks) {
-                    *pool = moment.ceiling.saturating_sub(peak).min(*pool);
+                    *pool = total.saturating_sub(peak).min(*pool);
                 }
             };
             if let Some(available) = available[index] {
@@ -160,7 +164,7 @@ impl Adaptive {
                     newcomers: PerHorizon::default(),
                     ..moment
                 };
-                bound(&mut loads.unavailable, unavailable);
+                bound(&mut loads.unavailable, unavailable, lendable);
             }
             if !lend_unallocated {
                 let guaranteed = Moment {
@@ -169,7 +173,7 @@ impl Adaptive {
                     scale: part(given),
                     ..moment
                 };
-                bound(&mut loads.guaranteed, guaranteed);
+                bound(&mut loads.guaranteed, guaranteed, part(given));
             }
             (peaks, pools)
         });
@@ -195,7 +199,7 @@ impl Adaptive {
             let pool = if self.settings.lend_unallocated {
                 last.pool - grown
             } else {
-                let spare = self.settings.capacity - last.predicted_peak - grown;
+                let spare = self.lendable() - last.predicted_peak - grown;
                 (last.pool - (earlier.given - given)).least(spare)
             };
             Horizon {
@@ -205,6 +209,10 @@ impl Adaptive {
                 pool: pool - Amount::of_memory(withheld),
             }
         })
+    }
+
+    fn lendable(&self) -> Amount {
+        self.settings.capacity - Amount::of_memory(self.settings.margin_bytes)
     }
 
     /// CPU counters are not read at one instant, so a rate may pass the capacity; memory cannot.
@@ -277,9 +285,9 @@ impl Estimator for Adaptive {
 
     fn largest_pool(&self) -> Amount {
         if self.settings.lend_unallocated {
-            self.settings.capacity
+            self.lendable()
         } else {
-            self.settings.capacity.least(self.settings.regular)
+            self.lendable().least(self.settings.regular)
         }
     }
 

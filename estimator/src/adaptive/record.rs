@@ -4,23 +4,25 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-/// Margins are counted in jitters, on a ladder whose rungs grow further apart as they rise.
-const RUNGS: usize = 56;
+/// Margins are shares of the scale, on a ladder whose rungs grow further apart as they rise.
+const LADDER_UNIT: f32 = 0.002;
+const RUNGS: usize = 52;
 const RUNGS_PER_E_FOLD: f32 = 8.0;
-static LADDER: LazyLock<[f32; RUNGS]> =
-    LazyLock::new(|| std::array::from_fn(|rung| (rung as f32 / RUNGS_PER_E_FOLD).exp_m1()));
+static LADDER: LazyLock<[f32; RUNGS]> = LazyLock::new(|| {
+    std::array::from_fn(|rung| LADDER_UNIT * (rung as f32 / RUNGS_PER_E_FOLD).exp_m1())
+});
 
 /// What is left of the record after each step: for the hour, it fades over four weeks.
 pub(super) const RETAINED: f32 = 1.0 - 1.0 / 8064.0;
 
 /// Costs are in units of holding back everything. At 1% risk, a miss costs this much.
-const PRICE_AT_ONE_PERCENT: f64 = 3.0;
+const PRICE_AT_ONE_PERCENT: f64 = 3.2;
 /// The price rises faster than the risk falls, since rare overshoots are far apart in size.
 const PRICE_EXPONENT: f64 = 1.5;
 /// Without it a smooth load, whose margins cost next to nothing, would take no risk at all.
 const COST_PER_RUNG: f32 = 0.0012;
 /// The share of the risk that is aimed at. The risk is a bound, and misses come in clusters.
-const AIM: f64 = 0.6;
+const AIM: f64 = 0.5;
 /// At 1% risk, the largest overshoot that is believed the first time, in jitters.
 const CREDIBLE_AT_ONE_PERCENT: f64 = 12.0;
 
@@ -40,14 +42,13 @@ impl Appetite {
         Self {
             aimed_rate: (AIM * risk) as f32,
             price: (PRICE_AT_ONE_PERCENT * strictness.powf(PRICE_EXPONENT)) as f32,
-            credible_jitters: (CREDIBLE_AT_ONE_PERCENT * strictness.sqrt()) as f32,
+            credible_jitters: (CREDIBLE_AT_ONE_PERCENT * strictness) as f32,
         }
     }
 }
 
 /// What a margin is chosen under. Amounts are shares of the scale.
 pub(super) struct Terms {
-    pub jitter: f32,
     /// Between the guess and the ceiling.
     pub room: f32,
     /// Of a miss.
@@ -77,8 +78,8 @@ impl Default for Record {
 }
 
 impl Record {
-    pub fn add(&mut self, overshoot_jitters: f32) {
-        let reached = (1.0 + overshoot_jitters.max(-0.5)).ln() * RUNGS_PER_E_FOLD + 0.5;
+    pub fn add(&mut self, overshoot: f32) {
+        let reached = (1.0 + (overshoot / LADDER_UNIT).max(-0.5)).ln() * RUNGS_PER_E_FOLD + 0.5;
         for (rung, beaten) in (0u8..).zip(&mut self.beaten) {
             *beaten = *beaten * RETAINED + (reached - f32::from(rung)).clamp(0.0, 1.0);
         }
@@ -91,8 +92,8 @@ impl Record {
         let caution_steps = terms.caution_steps * self.unproven;
         let price_a_step = terms.price / (self.steps + caution_steps);
         let (mut least, mut best) = (f32::INFINITY, terms.room);
-        for ((rung, jitters), beaten) in (0u8..).zip(&*LADDER).zip(&self.beaten) {
-            let margin = (jitters * terms.jitter).min(terms.room);
+        for ((rung, margin), beaten) in (0u8..).zip(&*LADDER).zip(&self.beaten) {
+            let margin = margin.min(terms.room);
             let holding = margin + COST_PER_RUNG * f32::from(rung);
             if holding >= least {
                 break;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gleaner_protocol::ids::{AgentId, ContainerId};
-use gleaner_protocol::link::{AgentInfo, Hello, ToAgent};
+use gleaner_protocol::link::{AgentInfo, Hello, Outlook, ToAgent};
 use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::Size;
 use gleaner_protocol::task::{Reason, Status, TaskState};
@@ -49,6 +49,8 @@ pub struct Agent {
     pending_discards: Vec<ContainerId>,
     #[serde(skip)]
     pub presence: Presence,
+    #[serde(skip)]
+    outlook: Option<Outlook>,
     /// Its tasks that have not ended.
     #[serde(skip)]
     pub(super) live: BTreeSet<ContainerId>,
@@ -69,6 +71,29 @@ pub struct Host<'a> {
     pub id: &'a AgentId,
     pub agent: &'a Agent,
     pub ledger: &'a Ledger,
+}
+
+/// The pool, and how much of it is predicted to last an hour and a day.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pools {
+    pub minute: Size,
+    pub hour: Size,
+    pub day: Size,
+}
+
+impl Host<'_> {
+    /// `None` if the agent's estimator does not look ahead.
+    pub fn pools(&self) -> Option<Pools> {
+        let outlook = self.agent.outlook?;
+        // Each is damped and sent by itself, so for a moment they may be out of order.
+        let minute = self.ledger.total.revocable().size();
+        let hour = outlook.hour.least(minute);
+        Some(Pools {
+            minute,
+            hour,
+            day: outlook.day.least(hour),
+        })
+    }
 }
 
 impl Cluster {
@@ -121,6 +146,7 @@ impl Cluster {
             key,
             info,
             pool,
+            outlook,
             containers,
             ..
         } = hello;
@@ -160,6 +186,7 @@ impl Cluster {
             unreachable_since: None,
             pending_discards: Vec::new(),
             presence: Presence::Connected(link),
+            outlook,
             live,
         };
         self.agents.insert(id.clone(), agent);
@@ -180,6 +207,12 @@ impl Cluster {
 
     pub fn set_pool(&mut self, id: &AgentId, pool: Size) {
         self.allocator.set_pool(id, &Resources::revocable_of(pool));
+    }
+
+    pub fn set_outlook(&mut self, id: &AgentId, outlook: Outlook) {
+        if let Some(agent) = self.agents.edit_unstored(id) {
+            agent.outlook = Some(outlook);
+        }
     }
 
     pub fn link_closed(&mut self, now: Now, id: &AgentId, link: LinkId) {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId};
 use gleaner_protocol::link::ToAgent;
 
-pub use agents::{Agent, Host, Presence};
+pub use agents::{Agent, Host, Pools, Presence};
 pub use frameworks::{Framework, Standing};
 pub use tasks::Task;
 

@@ -20,13 +20,12 @@ impl Cluster {
             match action {
                 Action::Offer(offer) => {
                     let host = self
-                        .agents
-                        .get(&offer.agent)
-                        .map(|agent| agent.info.clone());
+                        .host(offer.agent.as_str())
+                        .map(|host| (host.agent.info.clone(), host.pools()));
                     offers
                         .entry(offer.holder.framework.clone())
                         .or_default()
-                        .extend(host.map(|host| (offer, host)));
+                        .extend(host.map(|(info, pools)| (offer, info, pools)));
                 }
                 Action::Rescind(offer) => {
                     self.tell_framework(&offer.holder.framework.clone(), Event::Rescind(offer))

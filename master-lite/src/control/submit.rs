@@ -80,6 +80,7 @@ pub fn spec_of(now: Now, caller: &Caller, request: SubmitRequest) -> Result<Spec
         mem_bytes: request
             .mem_bytes
             .map(|bytes| bytes.div_ceil(MIB).saturating_mul(MIB)),
+        expect: duration(request.expect_ms).filter(|_| request.revocable),
         timeout: duration(request.timeout_ms),
         grace: duration(request.grace_ms).unwrap_or(DEFAULT_GRACE),
         retries: request.retries,

@@ -288,6 +288,8 @@ fn host(cluster: &Cluster, host: Host) -> client::Host {
         regular: Some(info.resources.size().into()),
         allocated: Some(ledger.allocated.regular().size().into()),
         pool: Some(ledger.total.revocable().size().into()),
+        pool_hour: host.pools().map(|pools| pools.hour.into()),
+        pool_day: host.pools().map(|pools| pools.day.into()),
         lent: Some(ledger.allocated.revocable().size().into()),
         guaranteed_tasks: tasks(false),
         revocable_tasks: tasks(true),

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use gleaner_protocol::ids::{FrameworkId, TaskId};
 use gleaner_protocol::resources::Resources;
+use gleaner_protocol::size::Size;
 use gleaner_protocol::task::{Reason, Status, TaskState};
 use gleaner_protocol::text::OsText;
 
 use super::item::{Next, Skip};
 use super::job::Pause;
-use super::{Attempt, Item, Job, Outcome, Phase, Queue, Turn, placement};
+use super::{Attempt, Item, Job, Outcome, Phase, Queue, Turn, lasting, placement};
 use crate::allocator::Offer;
 use crate::auth::Principal;
 use crate::clock::{LONGEST_WAIT, Now};
@@ -64,8 +65,9 @@ fn item_of(task: &str) -> Option<(&str, usize)> {
     ))
 }
 
-/// The job's next task for this host, if `offered` holds it.
-fn next_launch(job: &Job, host: Host, offered: &Resources) -> Option<(usize, Launch)> {
+/// The job's next task for this host, if `offered` holds it. `lent` is what the same offer has
+/// given to revocable tasks so far.
+fn next_launch(job: &Job, host: Host, offered: &Resources, lent: Size) -> Option<(usize, Launch)> {
     let (index, item) = placement::next_item(job, host)?;
     let (size, limits) = placement::size_on(&job.spec, item.peak_mem_bytes, host);
     let resources = if job.spec.revocable {
@@ -73,7 +75,7 @@ fn next_launch(job: &Job, host: Host, offered: &Resources) -> Option<(usize, Lau
     } else {
         Resources::regular_of(size)
     };
-    if !offered.contains(&resources) {
+    if !offered.contains(&resources) || lasting::shortfall(&job.spec, size, host, lent).is_some() {
         return None;
     }
     let launch = Launch {
@@ -104,7 +106,7 @@ impl Queue {
     pub fn handle(&mut self, now: Now, cluster: &mut Cluster, event: Event) {
         match event {
             Event::Offers(offers) => {
-                for (offer, _) in offers {
+                for (offer, ..) in offers {
                     self.answer(now, cluster, offer);
                 }
             }
@@ -146,6 +148,7 @@ impl Queue {
         };
         let (mut left, mut refuse) = (offer.resources, REFUSAL);
         let (mut operations, mut started) = (Vec::new(), Vec::new());
+        let mut lent = Size::default();
         let mut after: Bound<Turn> = Bound::Unbounded;
         while left.size().millicpus > 0
             && let Some(turn) = self.ready.range((after, Bound::Unbounded)).next().cloned()
@@ -163,10 +166,11 @@ impl Queue {
                 refuse = refuse.min(pause.until - now.instant);
                 continue;
             }
-            let Some((index, launch)) = next_launch(job, host, &left) else {
+            let Some((index, launch)) = next_launch(job, host, &left, lent) else {
                 continue;
             };
             left -= &launch.resources;
+            lent += launch.resources.revocable().size();
             let start = |item: &mut Item| {
                 item.attempts.push(Attempt {
                     number: item.next_attempt_number(),

@@ -6,6 +6,7 @@
 mod framework;
 mod item;
 mod job;
+mod lasting;
 pub mod placement;
 mod spec;
 pub mod template;
@@ -286,6 +287,16 @@ impl Queue {
         if let Err(error) = cluster.call(now, &self.framework, call) {
             tracing::error!("the master refused a call of the job queue: {error}");
         }
+    }
+
+    /// A job with `--expect` may now want an offer that was declined.
+    pub fn outlook_changed(&mut self) {
+        let expects = |(_, _, id): &Turn| {
+            self.jobs
+                .get(id)
+                .is_some_and(|job| job.spec.expect.is_some())
+        };
+        self.wants_offers |= self.ready.iter().any(expects);
     }
 
     /// Asks for offers or stops them, as the queue now needs, and trims its history.

@@ -6,7 +6,7 @@ use gleaner_protocol::size::{GIB, MIB, Size, format_bytes, format_cpus};
 use gleaner_protocol::task::{Limits, MemoryLimit};
 
 use super::item::{Item, Skip};
-use super::{Job, Spec};
+use super::{Job, Spec, lasting};
 use crate::cluster::{Cluster, Host, Presence};
 
 /// Little, since a task may use idle CPU beyond its size.
@@ -232,6 +232,8 @@ fn obstacle(now: Instant, job: &Job, item: &Item, host: Host) -> String {
     } else if needed.millicpus > free.millicpus {
         let [needed, free, total] = [needed, free, total].map(|size| format_cpus(size.millicpus));
         format!("{kind} CPUs: it needs {needed}, and {name} has {free} free of {whole} {total}")
+    } else if let Some(shortfall) = lasting::shortfall(&job.spec, needed, host, Size::default()) {
+        shortfall.describe(name)
     } else if let Some(pause) = job.paused.get(host.id).filter(|pause| pause.until > now) {
         format!("room on {name}: {}", pause.why)
     } else {

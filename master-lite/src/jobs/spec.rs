@@ -26,6 +26,9 @@ pub struct Spec {
     pub revocable: bool,
     pub millicpus: Option<u64>,
     pub mem_bytes: Option<u64>,
+    /// How long an attempt is expected to run. Only a revocable job has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Duration>,
     pub timeout: Option<Duration>,
     pub grace: Duration,
     pub retries: u32,

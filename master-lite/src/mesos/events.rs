@@ -1,14 +1,17 @@
 //! Events to schedulers, in the form that each one's capabilities ask for.
 
+use gleaner_protocol::attributes::{Attribute, AttributeValue};
 use gleaner_protocol::link::AgentInfo;
 use gleaner_protocol::mesos::convert::{Format, attributes_to_wire, resources_to_wire};
 use gleaner_protocol::mesos::v1::scheduler::event::{self, Type};
 use gleaner_protocol::mesos::v1::task_status::{Reason as WireReason, Source};
 use gleaner_protocol::mesos::v1::{self, scheduler};
+use gleaner_protocol::size::MIB;
 use gleaner_protocol::task::{Reason, Status, TaskState};
 use gleaner_protocol::time::Timestamp;
 
 use crate::allocator::Offer;
+use crate::cluster::Pools;
 use crate::jobs::describe;
 use crate::scheduler::{Capabilities, Event, Update};
 
@@ -46,7 +49,7 @@ pub fn event(event: Event, capabilities: Capabilities, greeting: &Greeting) -> s
             offers: Some(event::Offers {
                 offers: offers
                     .iter()
-                    .map(|(made, host)| offer(made, host, capabilities))
+                    .map(|(made, host, pools)| offer(made, host, *pools, capabilities))
                     .collect(),
             }),
             ..of_type(Type::Offers)
@@ -92,7 +95,31 @@ pub fn event(event: Event, capabilities: Capabilities, greeting: &Greeting) -> s
     }
 }
 
-pub fn offer(offer: &Offer, host: &AgentInfo, capabilities: Capabilities) -> v1::Offer {
+/// As in `gleaner.pool.hour.mem`, in the units of the resources.
+fn pool_attributes(pools: Pools) -> impl Iterator<Item = Attribute> {
+    let horizons = [
+        ("minute", pools.minute),
+        ("hour", pools.hour),
+        ("day", pools.day),
+    ];
+    horizons.into_iter().flat_map(|(horizon, pool)| {
+        let amounts = [
+            ("cpus", pool.millicpus as f64 / 1000.0),
+            ("mem", (pool.mem_bytes / MIB) as f64),
+        ];
+        amounts.map(|(resource, amount)| Attribute {
+            name: format!("gleaner.pool.{horizon}.{resource}"),
+            value: AttributeValue::Scalar(amount),
+        })
+    })
+}
+
+pub fn offer(
+    offer: &Offer,
+    host: &AgentInfo,
+    pools: Option<Pools>,
+    capabilities: Capabilities,
+) -> v1::Offer {
     let format = if capabilities.reservation_refinement {
         Format::Refinement
     } else {
@@ -101,6 +128,10 @@ pub fn offer(offer: &Offer, host: &AgentInfo, capabilities: Capabilities) -> v1:
     let role = capabilities
         .multi_role
         .then_some(offer.holder.role.as_str());
+    let mut attributes = host.attributes.clone();
+    if let Some(pools) = pools.filter(|_| offer.resources.has_revocable()) {
+        attributes.extend(pool_attributes(pools));
+    }
     v1::Offer {
         id: v1::OfferId {
             value: offer.id.to_string(),
@@ -123,7 +154,7 @@ pub fn offer(offer: &Offer, host: &AgentInfo, capabilities: Capabilities) -> v1:
             ..v1::Url::default()
         }),
         resources: resources_to_wire(&offer.resources, format, role),
-        attributes: attributes_to_wire(&host.attributes),
+        attributes: attributes_to_wire(&attributes),
         allocation_info: role.map(|role| v1::resource::AllocationInfo {
             role: Some(role.to_owned()),
         }),

@@ -145,9 +145,11 @@ fn frameworks(cluster: &Cluster, caller: &Caller) -> response::GetFrameworks {
             offers: offers
                 .iter()
                 .filter_map(|offer| {
+                    let host = cluster.host(offer.agent.as_str())?;
                     Some(events::offer(
                         offer,
-                        &cluster.host(offer.agent.as_str())?.agent.info,
+                        &host.agent.info,
+                        host.pools(),
                         framework.info.capabilities,
                     ))
                 })

@@ -139,6 +139,11 @@ impl Attached {
                     state.cluster.set_pool(agent, pool);
                 }
             })?,
+            ToMaster::Outlook(outlook) => hub.change(|state, _| {
+                if state.cluster.is_current(agent, *link) {
+                    state.set_outlook(agent, outlook);
+                }
+            })?,
             ToMaster::Update(update) => hub.change(|state, now| {
                 if state.cluster.is_current(agent, *link) {
                     state.cluster.agent_update(now, agent, update);

@@ -2,6 +2,7 @@
 
 mod format;
 mod frameworks;
+mod horizons;
 mod jobs;
 
 use std::collections::BTreeMap;
@@ -202,6 +203,7 @@ impl World {
             key: format!("key of {name}"),
             info,
             pool: Some(size(pool)),
+            outlook: None,
             containers,
         }
     }

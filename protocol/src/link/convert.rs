@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::messages::{Output, ReadOutput, ToAgent, ToMaster, Usage};
+use super::messages::{Outlook, Output, ReadOutput, ToAgent, ToMaster, Usage};
 use super::wire::{self, to_agent, to_master};
 use crate::ids::IdError;
 use crate::mesos::convert::{Format, resources_to_wire};
@@ -65,6 +65,7 @@ impl From<ToMaster> for wire::ToMaster {
             ToMaster::Hello(hello) => Message::Hello((*hello).into()),
             ToMaster::Heartbeat => Message::Heartbeat(wire::Heartbeat {}),
             ToMaster::Pool(pool) => Message::Pool(pool.into()),
+            ToMaster::Outlook(outlook) => Message::Outlook(outlook.into()),
             ToMaster::Update(update) => Message::Update(update.into()),
             ToMaster::Output(output) => Message::Output(output.into()),
             ToMaster::Usage(usage) => Message::Usage(usage.into()),
@@ -86,11 +87,30 @@ impl TryFrom<wire::ToMaster> for ToMaster {
                 .map(Self::Hello),
             Message::Heartbeat(_) => Ok(Self::Heartbeat),
             Message::Pool(pool) => Ok(Self::Pool(pool.into())),
+            Message::Outlook(outlook) => Ok(Self::Outlook(outlook.into())),
             Message::Update(update) => required("update", Some(update)).map(Self::Update),
             Message::Output(output) => Ok(Self::Output(output.into())),
             Message::Usage(usage) => required("usage", Some(usage)).map(Self::Usage),
         }
         .map_err(WireError::Invalid)
+    }
+}
+
+impl From<Outlook> for wire::Outlook {
+    fn from(outlook: Outlook) -> Self {
+        Self {
+            hour: Some(outlook.hour.into()),
+            day: Some(outlook.day.into()),
+        }
+    }
+}
+
+impl From<wire::Outlook> for Outlook {
+    fn from(wire: wire::Outlook) -> Self {
+        Self {
+            hour: wire.hour.unwrap_or_default().into(),
+            day: wire.day.unwrap_or_default().into(),
+        }
     }
 }
 

@@ -14,6 +14,7 @@ impl From<Hello> for wire::Hello {
             key: hello.key,
             info: Some(hello.info.into()),
             pool: hello.pool.map(Into::into),
+            outlook: hello.outlook.map(Into::into),
             containers: hello.containers.into_iter().map(Into::into).collect(),
         }
     }
@@ -29,6 +30,7 @@ impl TryFrom<wire::Hello> for Hello {
             key: wire.key,
             info: required("info", wire.info)?,
             pool: wire.pool.map(Into::into),
+            outlook: wire.outlook.map(Into::into),
             containers: list("containers", wire.containers, TryInto::try_into)?,
         })
     }

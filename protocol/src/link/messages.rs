@@ -26,6 +26,8 @@ pub enum ToMaster {
     Heartbeat,
     /// The whole revocable total, what revocable tasks hold included. Sent only on change.
     Pool(Size),
+    /// Sent only on change, and only if the estimator looks ahead.
+    Outlook(Outlook),
     Update(Update),
     Output(Output),
     Usage(Usage),
@@ -67,9 +69,18 @@ pub struct Hello {
     pub info: AgentInfo,
     /// `None` until there is a reading to lend on.
     pub pool: Option<Size>,
+    /// `None` unless the estimator looks ahead.
+    pub outlook: Option<Outlook>,
     /// Every container that is running or has an unacknowledged update, as last desired.
     /// Those updates are sent again after `Welcome`.
     pub containers: Vec<Container>,
+}
+
+/// How much of the pool is predicted to stay lendable. The pool itself is the minute's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outlook {
+    pub hour: Size,
+    pub day: Size,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]

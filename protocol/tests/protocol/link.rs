@@ -100,6 +100,7 @@ fn messages_to_the_master_survive() {
             isolation: "isolation".into(),
         },
         pool: Some(Size::default()),
+        outlook: Some(gleaner_protocol::link::Outlook::default()),
         containers: vec![container(Goal::Run, MemoryLimit::AtSize)],
     };
     let output = Output {
@@ -124,6 +125,10 @@ fn messages_to_the_master_survive() {
         ToMaster::Hello(Box::new(hello)),
         ToMaster::Heartbeat,
         ToMaster::Pool(size(0)),
+        ToMaster::Outlook(gleaner_protocol::link::Outlook {
+            hour: size(2),
+            day: size(1),
+        }),
         update(None),
         update(Some(Exit::Code(0))),
         update(Some(Exit::Signal(9))),

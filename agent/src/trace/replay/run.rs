@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gleaner_estimator::{
-    Adaptive, AdaptiveSettings, Amount, Estimator, Fixed, Fraction, FractionSettings,
+    Adaptive, AdaptiveSettings, Amount, Estimate, Estimator, Fixed, Fraction, FractionSettings,
 };
 
 use super::{Outcome, Report, ResourceReport};
@@ -45,6 +45,13 @@ pub(super) struct Run<'a> {
 struct Lenders {
     capacity: Option<Amount>,
     estimators: Each<Box<dyn Estimator>>,
+}
+
+/// What one estimator says of one resource over one horizon. Neither is above the allocation.
+#[derive(Clone, Copy)]
+struct Claim {
+    peak: u64,
+    pool: u64,
 }
 
 struct Tally {
@@ -183,28 +190,20 @@ impl<'a> Run<'a> {
             let Some(totals @ Totals { allocated, used }) = moment.totals[index] else {
                 continue;
             };
-            let peaks = Horizon::ALL.map(|horizon| {
-                estimates.map(|estimate| match estimate {
-                    None => allocated,
-                    Some(estimate) => match estimate.horizons {
-                        Some(all) => {
-                            let ahead = [all.minute, all.hour, all.day][horizon as usize];
-                            parts(ahead.predicted_peak)[index].min(allocated)
-                        }
-                        None => allocated.saturating_sub(parts(estimate.pool)[index]),
-                    },
-                })
-            });
-            let predicted = peaks.map(|[default, ..]| default);
+            let claims = Horizon::ALL
+                .map(|horizon| estimates.map(|it| Claim::of(it, horizon, resource, allocated)));
+            let predicted = claims.map(|[default, ..]| default.peak);
             hour_peaks[index] = Some(predicted[Horizon::Hour as usize]);
             self.chart.add(resource, time, totals, predicted);
             let tally = &mut self.tallies[index];
             tally.add(totals);
             for (horizon, judge) in Horizon::ALL.into_iter().zip(&mut tally.judges) {
+                let claims = claims[horizon as usize];
+                judge.count(claims.map(|claim| claim.pool));
                 let step = Step {
                     time,
                     allocated,
-                    lent: peaks[horizon as usize].map(|peak| allocated - peak),
+                    offered: claims.map(|claim| allocated - claim.peak),
                 };
                 judge.take(step, used, |time| self.chart.miss(resource, horizon, time));
             }
@@ -249,6 +248,8 @@ impl Lenders {
                     capacity,
                     regular: capacity,
                     risk: config.risk,
+                    margin_bytes: (first.capacity)
+                        .map_or(0, |it| crate::qos::margin_for(it.mem_bytes)),
                     lend_unallocated,
                     stale_after,
                 })),
@@ -262,6 +263,29 @@ impl Lenders {
                 })),
                 Box::new(Fixed(amount(fixed_pool))),
             ],
+        }
+    }
+}
+
+impl Claim {
+    fn of(
+        estimate: Option<Estimate>,
+        horizon: Horizon,
+        resource: Resource,
+        allocated: u64,
+    ) -> Self {
+        let part = |amount| parts(amount)[resource as usize].min(allocated);
+        if let Some(all) = estimate.and_then(|it| it.horizons) {
+            let ahead = [all.minute, all.hour, all.day][horizon as usize];
+            return Self {
+                peak: part(ahead.predicted_peak),
+                pool: part(ahead.pool),
+            };
+        }
+        let pool = estimate.map_or(0, |it| part(it.pool));
+        Self {
+            peak: allocated - pool,
+            pool,
         }
     }
 }
