@@ -49,7 +49,7 @@ pub struct Score {
 }
 
 impl Score {
-    /// Over all samples, in thousandths of a CPU or in bytes.
+    /// The pool over all samples, in thousandths of a CPU or in bytes.
     #[expect(clippy::cast_possible_truncation, reason = "it is a mean of u64s")]
     pub fn mean_lent(&self) -> u64 {
         (self.lent / self.samples.max(1) as f64).round() as u64
@@ -80,7 +80,8 @@ pub(super) struct Step {
     /// Since the first sample.
     pub time: Duration,
     pub allocated: u64,
-    pub lent: Each<u64>,
+    /// The allocation less the predicted peak.
+    pub offered: Each<u64>,
 }
 
 /// For one resource and one horizon. It keeps one horizon's samples.
@@ -103,6 +104,14 @@ impl Judge {
         }
     }
 
+    /// A pool is less than what a step offers by any margin that the estimator keeps.
+    pub fn count(&mut self, pools: Each<u64>) {
+        for (score, pool) in self.scores.iter_mut().zip(pools) {
+            score.samples += 1;
+            score.lent += pool as f64;
+        }
+    }
+
     /// `missed` is told the time of each violation by the default estimator.
     pub fn take(&mut self, step: Step, used: Option<u64>, mut missed: impl FnMut(Duration)) {
         self.judge_while(|end| end < step.time, &mut missed);
@@ -112,10 +121,6 @@ impl Judge {
         }
         self.judge_while(|end| end == step.time, &mut missed);
 
-        for (score, lent) in self.scores.iter_mut().zip(step.lent) {
-            score.samples += 1;
-            score.lent += lent as f64;
-        }
         let warm_up = 2 * self.length;
         if step.time >= warm_up {
             self.waiting.push_back(step);
@@ -133,16 +138,16 @@ impl Judge {
                 continue;
             };
             let slack = step.allocated.saturating_sub(peak);
-            for (score, lent) in self.scores.iter_mut().zip(step.lent) {
+            for (score, offered) in self.scores.iter_mut().zip(step.offered) {
                 score.scored += 1;
                 score.slack += slack as f64;
-                if lent > slack {
+                if offered > slack {
                     score.violations += 1;
                 } else {
-                    score.safely_lent += lent as f64;
+                    score.safely_lent += offered as f64;
                 }
             }
-            if step.lent[0] > slack {
+            if step.offered[0] > slack {
                 missed(step.time);
             }
         }
@@ -160,7 +165,7 @@ mod tests {
             let step = Step {
                 time: Duration::from_secs(seconds),
                 allocated: 10,
-                lent: [6, 2, 0],
+                offered: [6, 2, 0],
             };
             judge.take(step, used, |time| misses.push(time.as_secs()));
         }
@@ -189,6 +194,5 @@ mod tests {
     fn a_horizon_with_no_known_use_is_not_scored() {
         let ([score, ..], _) = judged(&[(120, Some(1)), (150, None), (500, Some(9))]);
         assert_eq!((score.scored(), score.violation_rate()), (0, None));
-        assert_eq!(score.mean_lent(), 6);
     }
 }

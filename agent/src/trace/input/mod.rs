@@ -77,8 +77,9 @@ impl<'a> Rows<'a> {
                 continue;
             }
             match self.row(line) {
-                // Traces that were joined repeat the header.
+                // Traces that were joined repeat the header, and pasted ones end in a code fence.
                 Err(_) if self.repeats_header() => {}
+                Err(_) if self.record.len() == 1 && self.record.as_slice() == b"```" => {}
                 row => return row.map(Some),
             }
         }
@@ -183,7 +184,15 @@ fn key(task: &[u8]) -> u64 {
         return HOST_KEY;
     }
     let mut hasher = DefaultHasher::new();
-    hasher.write(task);
+    if task.is_ascii() {
+        hasher.write(task);
+    } else {
+        // Spreadsheets put no-break spaces in, and nobody can see the difference.
+        for chunk in task.utf8_chunks() {
+            hasher.write(chunk.valid().replace('\u{a0}', " ").as_bytes());
+            hasher.write(chunk.invalid());
+        }
+    }
     hasher.finish().max(HOST_KEY + 1)
 }
 

@@ -84,6 +84,7 @@ fn the_layout_makes_no_difference() {
         clean().replace(',', "\t"),
         clean().replace(',', "\t").replace('.', ","),
         semicolons.replace('.', ","),
+        format!("```csv\n{}```\n", clean()),
         format!("sep=;\n{semicolons};;;;;\n"),
         clean().replace(',', " , "),
         clean()
@@ -103,6 +104,12 @@ fn the_layout_makes_no_difference() {
     ] {
         assert_reads_as_clean(saved);
     }
+}
+
+#[test]
+fn a_name_is_any_bytes_and_a_no_break_space_in_it_is_a_space() {
+    assert_eq!(key("my\u{a0}db".as_bytes()), key(b"my db"));
+    assert_ne!(key(b"caf\xe9"), key(b"caf\xe8"));
 }
 
 #[test]
