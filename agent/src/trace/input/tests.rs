@@ -12,11 +12,11 @@ const HEADER: &str = "time_s,task,cpus_allocated,cpus_used,mem_allocated_mb,mem_
 const BODY: &str = "0,web,4,2.021,8192,1432.5\n300,db,0.5,0.125,512,\n";
 
 fn read(saved: impl Read) -> Result<Vec<Row>, String> {
-    let all = || {
+    let all = || -> Result<Vec<Row>, Flaw> {
         let mut rows = Rows::open(saved)?;
         std::iter::from_fn(|| rows.next().transpose()).collect()
     };
-    all().map_err(|flaw: Flaw| flaw.in_file("trace").to_string())
+    all().map_err(|flaw| flaw.in_file("trace").to_string())
 }
 
 fn clean() -> String {
