@@ -21,6 +21,8 @@ const PRICE_AT_ONE_PERCENT: f64 = 3.2;
 const PRICE_EXPONENT: f64 = 1.5;
 /// Without it a smooth load, whose margins cost next to nothing, would take no risk at all.
 const COST_PER_RUNG: f32 = 0.0012;
+/// So that a guess which sinks a little before the next choice does not lend a sliver.
+const BEYOND_THE_CEILING: f32 = 0.05;
 /// The share of the risk that is aimed at. The risk is a bound, and misses come in clusters.
 const AIM: f64 = 0.5;
 /// At 1% risk, the largest overshoot that is believed the first time, in jitters.
@@ -100,7 +102,7 @@ impl Record {
             }
             if margin >= terms.room {
                 // Who lends nothing cannot be wrong.
-                return margin;
+                return margin + BEYOND_THE_CEILING;
             }
             let feared = (1.0 + margin / (4.0 * terms.caution)).powi(-4);
             let cost = holding + price_a_step * (beaten + caution_steps * feared);

@@ -1,4 +1,4 @@
-//! A quarter of an hour of a two-CPU machine that compiles and tests Rust, from `gleaner record`.
+//! Twelve minutes of a two-CPU machine that compiles and tests Rust, from `gleaner record`.
 
 use std::time::Duration;
 
