@@ -7,11 +7,12 @@ use crate::harness::prelude::*;
 pub fn tests() -> Vec<Test> {
     tests! {
         [Cgroups] =>
-            a_new_agent_lends_to_a_long_job_and_to_a_batch,
+            a_new_agent_lends_to_a_long_job,
             a_long_job_waits_for_a_pool_that_will_last,
             what_was_learned_outlives_the_agent,
             what_was_learned_outlives_a_crash,
             a_damaged_state_means_a_cold_start_and_a_warning;
+        [DirectCgroups] => a_batch_of_short_jobs_does_not_starve_itself;
     }
 }
 
@@ -43,7 +44,7 @@ fn run_a_peak(world: &World, master: &Daemon) {
     wait_until("the minute's pool is back", || pools(master)[0] > 600);
 }
 
-fn a_new_agent_lends_to_a_long_job_and_to_a_batch(world: &World) {
+fn a_new_agent_lends_to_a_long_job(world: &World) {
     let up = world.up().flag("--capacity", CAPACITY).start();
     let [minute, hour, day] = pools(&up);
     assert!(minute > 750 && minute > hour && hour > day && day > 400);
@@ -52,8 +53,15 @@ fn a_new_agent_lends_to_a_long_job_and_to_a_batch(world: &World) {
         assert_contains(&status, words);
     }
     up.client("run --revocable --expect 6h -- true").ok();
-    world.write("items", "item\n".repeat(60));
+}
+
+/// With no `--capacity`, the daemon's own work on the batch is host load.
+fn a_batch_of_short_jobs_does_not_starve_itself(world: &World) {
+    let plan = world.up().without("--capacity");
+    let up = plan.flag("--placement", "direct").start();
+    world.write("items", "item\n".repeat(300));
     up.client("run --revocable --each items -- true").ok();
+    assert!(!up.log().contains("the pool is now 0 CPUs"), "{}", up.log());
 }
 
 fn a_long_job_waits_for_a_pool_that_will_last(world: &World) {
