@@ -19,6 +19,7 @@ mod qos;
 mod recovery;
 mod startup;
 mod task;
+pub mod trace;
 
 /// What `tests/simulation` drives. It is no part of the API.
 #[doc(hidden)]

@@ -8,6 +8,7 @@ mod settings;
 mod signals;
 mod state;
 mod terminal;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -64,6 +65,8 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Master(args) => block_on(Threads::Several, daemon::master(*args)),
         Command::Agent(args) => block_on(Threads::Several, daemon::agent(*args)),
         Command::State(command) => block_on(Threads::Several, state::execute(command)),
+        Command::Record(args) => block_on(Threads::One, trace::record(args)),
+        Command::Replay(args) => trace::replay(args),
         Command::Demo { workload: None } => block_on(Threads::Several, demo::run()),
         Command::Demo {
             workload: Some(workload),

@@ -14,7 +14,7 @@ pub fn tests() -> Vec<Test> {
             a_lower_pool_alone_kills_nothing,
             the_largest_job_is_revoked_and_finishes_later,
             rereading_a_large_file_kills_nothing,
-            a_job_that_outgrows_the_pool_is_revoked_not_failed;
+            jobs_that_together_outgrow_the_pool_are_revoked_not_failed;
         [Cgroups, Namespaces] => a_dead_tasks_tmpfs_is_not_lent_and_kills_no_neighbour;
         [DirectCgroups] => host_load_takes_memory_back_and_keeps_guaranteed_tasks_out;
         [Cgroups, Host] => a_steady_host_reports_nothing;
@@ -150,7 +150,7 @@ fn the_largest_job_is_revoked_and_finishes_later(world: &World) {
     assert!(is_alive(world.wait_for_pid("service")));
 }
 
-fn a_job_that_outgrows_the_pool_is_revoked_not_failed(world: &World) {
+fn jobs_that_together_outgrow_the_pool_are_revoked_not_failed(world: &World) {
     let up = world
         .up()
         .flag("--capacity", CAPACITY)
@@ -158,8 +158,11 @@ fn a_job_that_outgrows_the_pool_is_revoked_not_failed(world: &World) {
         .start();
     let job = up
         .client("run --revocable --detach --no-requeue")
-        .workload("hold 200 stay")
+        .workload("hold 50 touch held stay")
         .ok();
+    world.wait_for_file("held");
+    // Each is within its own limit, and the kernel takes the larger.
+    up.client("run --revocable").workload("hold 30").ok();
     assert_contains(&wait_for_revocation(&up, &job), "the kernel killed it");
 }
 

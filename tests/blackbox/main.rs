@@ -37,6 +37,7 @@ mod batches;
 mod demo;
 mod flags;
 mod harm;
+mod horizons;
 mod hosts;
 mod isolation;
 mod jobs;
@@ -45,6 +46,7 @@ mod masters;
 mod mesos;
 mod placement;
 mod recovery;
+mod replay;
 mod restart;
 mod workloads;
 
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
     all.extend(demo::tests());
     all.extend(flags::tests());
     all.extend(harm::tests());
+    all.extend(horizons::tests());
     all.extend(hosts::tests());
     all.extend(isolation::tests());
     all.extend(jobs::tests());
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
     all.extend(mesos::tests());
     all.extend(placement::tests());
     all.extend(recovery::tests());
+    all.extend(replay::tests());
     all.extend(restart::tests());
     harness::run(all)
 }

@@ -199,6 +199,7 @@ impl Agent {
         }
         let (containers, ended) = self.node.registry.start_over();
         let hello = Hello {
+            outlook: None,
             link_version: LINK_VERSION,
             agent_id: self.id.clone(),
             key: name.clone(),

@@ -201,7 +201,7 @@ impl Framework {
             }
             Some(Event::Error(error)) => self.removed |= error == "Framework has been removed",
             Some(Event::Offers(offers)) => {
-                for (offer, _) in offers {
+                for (offer, ..) in offers {
                     self.answer(offer.id.to_string(), &offer.agent, &offer.resources);
                 }
             }

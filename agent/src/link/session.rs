@@ -88,6 +88,7 @@ impl Session<'_> {
             pool,
             containers,
             ended,
+            outlook: *node.outlook.borrow(),
         }));
         let messages = tokio_stream::once(hello).chain(ReceiverStream::new(queue));
         let mut client = LinkClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -183,6 +184,9 @@ impl Session<'_> {
         let node = &self.link.node;
         let mut pool = node.pool.subscribe();
         pool.mark_changed();
+        // It may have changed since the hello, and a repeat rescinds nothing.
+        let mut outlook = node.outlook.subscribe();
+        outlook.mark_changed();
         let mut beats = interval_at(Instant::now() + heartbeat, heartbeat);
         beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -193,6 +197,10 @@ impl Session<'_> {
                     let Some(size) = latest.filter(|_| latest != told) else { continue };
                     told = latest;
                     ToMaster::Pool(size)
+                }
+                Ok(()) = outlook.changed() => {
+                    let Some(latest) = *outlook.borrow_and_update() else { continue };
+                    ToMaster::Outlook(latest)
                 }
                 _ = beats.tick() => {
                     node.registry.resend_overdue();

@@ -3,6 +3,7 @@
 mod client;
 mod daemon;
 mod state;
+mod trace;
 mod values;
 
 use clap::{Parser, Subcommand};
@@ -10,6 +11,7 @@ use clap::{Parser, Subcommand};
 pub use client::{Access, ClientCommand, RunArgs};
 pub use daemon::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
 pub use state::{StateArgs, StateCommand};
+pub use trace::{RecordArgs, ReplayArgs};
 
 use crate::demo::Workload;
 
@@ -88,6 +90,22 @@ Examples:
   gleaner state export - | gleaner state import --etcd a:2379,b:2379 -"
     )]
     State(StateCommand),
+
+    /// Write a trace of this host's use, for `gleaner replay`
+    ///
+    /// Changes nothing, and needs neither root nor a master. The file is a whole trace at all times.
+    #[command(after_help = "\
+Example:
+  gleaner record host.csv.gz --duration 24h")]
+    Record(RecordArgs),
+
+    /// Show what each estimator would have lent on a trace, and how often it was wrong
+    #[command(after_help = "\
+A trace has the columns time_s,task,cpus_allocated,cpus_used,mem_allocated_mb,mem_used_mb.
+
+Example:
+  gleaner replay host.csv.gz --plot host.svg")]
+    Replay(ReplayArgs),
 }
 
 #[cfg(test)]

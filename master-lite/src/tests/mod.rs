@@ -2,6 +2,7 @@
 
 mod format;
 mod frameworks;
+mod horizons;
 mod jobs;
 mod partitions;
 
@@ -197,6 +198,7 @@ impl World {
             key: format!("key of {name}"),
             info,
             pool: Some(size(pool)),
+            outlook: None,
             containers,
             ended: Vec::new(),
         }

@@ -27,6 +27,8 @@ pub enum ToMaster {
     Heartbeat,
     /// The whole revocable total, what revocable tasks hold included. Sent only on change.
     Pool(Size),
+    /// Sent only on change, and only if the estimator looks ahead.
+    Outlook(Outlook),
     Update(Update),
     Output(Output),
     Usage(Usage),
@@ -68,11 +70,20 @@ pub struct Hello {
     pub info: AgentInfo,
     /// `None` until there is a reading to lend on.
     pub pool: Option<Size>,
+    /// `None` unless the estimator looks ahead.
+    pub outlook: Option<Outlook>,
     /// Every container that is running or has an unacknowledged update, as last desired.
     /// Those updates are sent again after `Welcome`.
     pub containers: Vec<Container>,
     /// Those of `containers` that have ended.
     pub ended: Vec<ContainerId>,
+}
+
+/// How much of the pool is predicted to stay lendable. The pool itself is the minute's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outlook {
+    pub hour: Size,
+    pub day: Size,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
