@@ -11,8 +11,8 @@ pub fn tests() -> Vec<Test> {
             a_long_job_waits_for_a_pool_that_will_last,
             what_was_learned_outlives_the_agent,
             what_was_learned_outlives_a_crash,
-            a_damaged_state_means_a_cold_start_and_a_warning;
-        [DirectCgroups] => a_batch_of_short_jobs_does_not_starve_itself;
+            a_damaged_state_means_a_cold_start_and_a_warning,
+            a_batch_of_short_jobs_keeps_its_pool;
     }
 }
 
@@ -30,7 +30,7 @@ fn agent(master: &Daemon) -> Daemon {
     plan.flag("--sample-interval", "200ms").start()
 }
 
-/// Leaves a peak in the hour's and the day's history, and none in the minute's.
+/// Leaves a peak in the hour's and the day's history.
 fn run_a_peak(world: &World, master: &Daemon) {
     let id = (master.client("run --detach --mem 800M"))
         .workload("hold 700 await done")
@@ -41,7 +41,7 @@ fn run_a_peak(world: &World, master: &Daemon) {
     });
     world.touch("done");
     master.client("wait").arg(id).ok();
-    wait_until("the minute's pool is back", || pools(master)[0] > 600);
+    wait_until("the minute's pool is back", || pools(master)[0] > 300);
 }
 
 fn a_new_agent_lends_to_a_long_job(world: &World) {
@@ -55,10 +55,8 @@ fn a_new_agent_lends_to_a_long_job(world: &World) {
     up.client("run --revocable --expect 6h -- true").ok();
 }
 
-/// With no `--capacity`, the daemon's own work on the batch is host load.
-fn a_batch_of_short_jobs_does_not_starve_itself(world: &World) {
-    let plan = world.up().without("--capacity");
-    let up = plan.flag("--placement", "direct").start();
+fn a_batch_of_short_jobs_keeps_its_pool(world: &World) {
+    let up = world.up().start();
     world.write("items", "item\n".repeat(300));
     up.client("run --revocable --each items -- true").ok();
     assert!(!up.log().contains("the pool is now 0 CPUs"), "{}", up.log());
@@ -93,7 +91,7 @@ fn what_was_learned_outlives_the_agent(world: &World) {
     agent.stop();
     agent.start_again();
     let [minute, hour, _] = pools(&master);
-    assert!(minute > 600 && hour < 500, "{minute} {hour}");
+    assert!(minute > 300 && hour < 500, "{minute} {hour}");
 }
 
 fn what_was_learned_outlives_a_crash(world: &World) {

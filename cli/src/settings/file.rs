@@ -340,7 +340,10 @@ mod tests {
                 "line 1: invalid value for `window`: \"soon\" will not do; write a duration",
             ),
             ("window = [1, 2]", "write a single value"),
-            ("estimator = 'magic'", "write one of adaptive, fraction, fixed"),
+            (
+                "estimator = 'magic'",
+                "write one of adaptive, fraction, fixed",
+            ),
             (
                 "no-auth = true\nno_auth = true",
                 "line 2: `no_auth` is set twice",
