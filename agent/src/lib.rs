@@ -2,22 +2,33 @@
 //! takes memory back when the protected load needs it.
 //!
 //! Decisions are pure. Around them, each container has an async driver and the link has a task.
-//! Sampling, QoS, the tiers' limits and the collection of sandboxes have a thread each, so that
-//! none of them waits for another.
+//! Sampling, QoS, the tiers' limits, the repair of drift and the collection of sandboxes have a
+//! thread each, so that none of them waits for another.
 
 mod bell;
 mod changes;
 mod config;
 mod disk;
+mod drift;
 mod error;
 mod http;
 mod lending;
 mod link;
 mod node;
 mod qos;
+mod recovery;
 mod startup;
 mod task;
 pub mod trace;
+
+/// What `tests/simulation` drives. It is no part of the API.
+#[doc(hidden)]
+pub mod cores {
+    pub use crate::lending::reporter::Reporter;
+    pub use crate::qos::{Borrower, Correction, HeadroomPolicy, QosPolicy, Situation, margin_for};
+    pub use crate::task::driver::drive;
+    pub use crate::task::{Enrolled, Machine, Origin, Record, Refusal, Registry, Room};
+}
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -33,7 +44,7 @@ pub use error::{Failure, StartError};
 use link::Link;
 use node::Node;
 use startup::Prepared;
-use task::Enrolled;
+use task::{Enrolled, ThisMachine};
 
 /// Beyond the grace, for the kills and for the master to acknowledge them.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
@@ -93,6 +104,7 @@ pub async fn start(config: Config) -> Result<Agent, StartError> {
     agent.spawn_thread("gleaner-qos", move |node| qos::watchdog::run(node, policy))?;
     agent.spawn_thread("gleaner-sampler", move |node| lender.run(node))?;
     agent.spawn_thread("gleaner-tiers", lending::tiers::run)?;
+    agent.spawn_thread("gleaner-drift", drift::run)?;
     agent.spawn_thread("gleaner-collect", disk::collector::run)?;
 
     let (enrolled, newcomers) = mpsc::unbounded_channel();
@@ -204,7 +216,7 @@ async fn drive_containers(
     recovered: Vec<Enrolled>,
     mut newcomers: mpsc::UnboundedReceiver<Enrolled>,
 ) -> Failure {
-    let drive = |enrolled| task::driver::drive(Arc::clone(&node), enrolled);
+    let drive = |enrolled| task::driver::drive(ThisMachine::new(Arc::clone(&node)), enrolled);
     let mut drivers: JoinSet<()> = recovered.into_iter().map(drive).collect();
     loop {
         tokio::select! {

@@ -6,6 +6,7 @@ mod daemon;
 mod demo;
 mod settings;
 mod signals;
+mod state;
 mod terminal;
 mod trace;
 
@@ -65,6 +66,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Agent(args) => block_on(Threads::Several, daemon::agent(*args)),
         Command::Record(args) => block_on(Threads::One, trace::record(args)),
         Command::Replay(args) => trace::replay(args),
+        Command::State(command) => block_on(Threads::Several, state::execute(command)),
         Command::Demo { workload: None } => block_on(Threads::Several, demo::run()),
         Command::Demo {
             workload: Some(workload),

@@ -4,7 +4,7 @@ mod memory;
 mod meter;
 mod onlooker;
 pub(crate) mod regular;
-mod reporter;
+pub(crate) mod reporter;
 mod sampler;
 pub(crate) mod tiers;
 

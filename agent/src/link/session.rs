@@ -31,6 +31,8 @@ const QUEUE_LENGTH: usize = 16;
 pub(super) enum Broken {
     Refused(String),
     Lost(String),
+    /// The master is well, but not the leader.
+    Follower(String),
 }
 
 pub(super) async fn run(link: &Link, master: &MasterAddress) -> Broken {
@@ -77,6 +79,7 @@ impl Session<'_> {
             .await
             .map_err(|error| Broken::Lost(error.to_string()))?;
         let pool = *node.pool.borrow();
+        let (containers, ended) = node.registry.start_over();
         let hello = ToMaster::Hello(Box::new(Hello {
             link_version: LINK_VERSION,
             agent_id: node.state.identity.agent_id.clone(),
@@ -84,7 +87,8 @@ impl Session<'_> {
             info: self.link.info.clone(),
             pool,
             outlook: *node.outlook.borrow(),
-            containers: node.registry.start_over(),
+            containers,
+            ended,
         }));
         let messages = tokio_stream::once(hello).chain(ReceiverStream::new(queue));
         let mut client = LinkClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -213,6 +217,7 @@ impl Session<'_> {
         let measurement = node.recent_measurement();
         let loads = measurement.loads;
         let mut warnings = self.link.warnings.clone();
+        warnings.extend(node.warnings());
         if measurement.absurd {
             warnings
                 .push("nothing is lent: the readings of the host's use are impossible".to_owned());
@@ -241,6 +246,9 @@ impl Session<'_> {
     fn broken_by(&self, status: &tonic::Status) -> Broken {
         let message = printable(status.message());
         match status.code() {
+            _ if dial::is_not_leader(status) => {
+                Broken::Follower(format!("{}: {message}", self.master))
+            }
             Code::Unauthenticated if !message.contains("--credential") => Broken::Refused(format!(
                 "{message}; give --credential a copy of agent.credential from the master's state directory"
             )),

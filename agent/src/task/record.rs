@@ -2,13 +2,14 @@
 
 use gleaner_isolator::Tier;
 use gleaner_protocol::link::{Applied, Update};
+use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::Size;
 use gleaner_protocol::task::Container;
 use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Record {
+pub struct Record {
     pub desired: Container,
     /// Fixed at launch, whatever is desired later.
     pub tier: Tier,
@@ -25,7 +26,7 @@ pub(crate) struct Record {
 
 /// Where the request came from. It is stored so that a launch can go on without the master.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Origin {
+pub struct Origin {
     /// This host's key at the time, which a reboot changes.
     pub host_key: String,
     /// The master's account, if the master is on this host.
@@ -33,14 +34,14 @@ pub(crate) struct Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Stopping {
+pub struct Stopping {
     pub cause: StopCause,
     pub kill_at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum StopCause {
+pub enum StopCause {
     Requested,
     TimedOut,
     /// With the readings behind it.
@@ -70,23 +71,28 @@ impl Record {
     }
 
     /// What the container holds in the kernel, or is about to.
-    pub fn holding(&self) -> Holding {
-        let resources = self
-            .applied
+    pub fn resources(&self) -> &Resources {
+        self.applied
             .as_ref()
-            .map_or(&self.desired.resources, |it| &it.resources);
+            .map_or(&self.desired.resources, |it| &it.resources)
+    }
+
+    pub fn holding(&self) -> Holding {
+        let resources = self.resources();
         Holding {
             tier: self.tier,
             size: resources.size(),
             regular: resources.regular().size(),
+            mem_limit_bytes: super::outcome::memory_limit(&self.desired),
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Holding {
+pub struct Holding {
     pub tier: Tier,
     pub size: Size,
     /// The part of `size` that is not from the pool.
     pub regular: Size,
+    pub mem_limit_bytes: Option<u64>,
 }

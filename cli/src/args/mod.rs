@@ -2,6 +2,7 @@
 
 mod client;
 mod daemon;
+mod state;
 mod trace;
 mod values;
 
@@ -9,6 +10,7 @@ use clap::{Parser, Subcommand};
 
 pub use client::{Access, ClientCommand, RunArgs};
 pub use daemon::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
+pub use state::{StateArgs, StateCommand};
 pub use trace::{RecordArgs, ReplayArgs};
 
 use crate::demo::Workload;
@@ -94,6 +96,15 @@ A trace has the columns time_s,task,cpus_allocated,cpus_used,mem_allocated_mb,me
 Example:
   gleaner replay host.csv.gz --plot host.svg")]
     Replay(ReplayArgs),
+    /// Back up the master's state, restore it, or move it between SQLite and etcd
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  gleaner state export backup.jsonl
+  gleaner state export - | gleaner state import --etcd a:2379,b:2379 -"
+    )]
+    State(StateCommand),
 }
 
 #[cfg(test)]

@@ -29,7 +29,8 @@ pub async fn logs(session: &Session, target: &str, follow: bool) -> Result<u8> {
         return Ok(exit::SUCCESS);
     }
     let all_but_latest = attempts(&job).iter().rev().skip(1);
-    let (_, delivery) = job::follow(session, &job, all_but_latest).await?;
+    let (_, delivery) =
+        job::follow(session, &job, all_but_latest, super::output::Pace::Watching).await?;
     Ok(if delivery == Delivery::Unavailable {
         exit::FAILURE
     } else {
@@ -60,6 +61,17 @@ pub async fn kill(session: &Session, targets: &[String], grace: Option<Duration>
 
 pub async fn remove(session: &Session, targets: &[String]) -> Result<u8> {
     Ok(for_each(targets, async |target| session.remove(target).await).await)
+}
+
+pub async fn mark_gone(session: &Session, host: String) -> Result<u8> {
+    let gone = session.mark_gone(host).await?;
+    say(format_args!(
+        "the agent on {} ({}) is gone, with {}",
+        gone.hostname,
+        gone.agent_id,
+        super::words::plural(gone.tasks, "task")
+    ));
+    Ok(exit::SUCCESS)
 }
 
 /// One failure does not spare the other targets.

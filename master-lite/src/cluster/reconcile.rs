@@ -1,12 +1,14 @@
 //! Settling differences between the master's view of tasks and an agent's or a framework's.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId};
-use gleaner_protocol::task::{Container, Reason, Status, TaskState};
+use gleaner_protocol::link::ToAgent;
+use gleaner_protocol::task::{Container, Goal, Reason, Status, TaskState};
 use gleaner_protocol::text::OsText;
 
-use super::{Cluster, Framework, Presence, Standing, Task};
+use super::{Cluster, Framework, LinkId, Presence, Standing, Task};
 use crate::auth::Principal;
 use crate::clock::Now;
 use crate::scheduler::{FrameworkInfo, TaskRef};
@@ -18,6 +20,7 @@ impl Cluster {
         now: Now,
         agent: &AgentId,
         has: Vec<Container>,
+        ended: Vec<ContainerId>,
         was_unreachable: bool,
     ) {
         let expected = self
@@ -27,14 +30,14 @@ impl Cluster {
             .unwrap_or_default();
         let present: BTreeSet<ContainerId> =
             has.iter().map(|container| container.id.clone()).collect();
+        let ended = BTreeSet::from_iter(ended);
+        let mut missing = Vec::new();
         for id in expected {
             let Some(state) = self.tasks.get(&id).map(Task::state) else {
                 continue;
             };
             if state != TaskState::Staging && !present.contains(&id) {
-                let gone = Status::new(TaskState::Gone, now.wall)
-                    .because(Reason::AgentRestarted, "its agent came back without it");
-                self.record_status(now, &id, gone);
+                missing.push(id);
                 continue;
             }
             self.send_desire(&id);
@@ -47,9 +50,50 @@ impl Cluster {
                 );
             }
         }
-        for container in has {
-            if self.tasks.get(&container.id).is_none() {
+        if let Some(agent) = self.agents.edit_unstored(agent) {
+            missing.extend(agent.disowned.difference(&present).cloned());
+            agent.missing = missing;
+        }
+        // One that has ended and has no record here lacks only our acknowledgement.
+        for container in has.into_iter().filter(|it| !ended.contains(&it.id)) {
+            if self
+                .agents
+                .get(agent)
+                .is_some_and(|agent| agent.disowned.contains(&container.id))
+            {
+                // Its work may be running elsewhere by now, and its framework has heard the last of it.
+                let goal = Goal::Stop {
+                    grace: Duration::ZERO,
+                };
+                self.tell_agent(
+                    agent,
+                    ToAgent::Desire(Box::new(Container {
+                        generation: container.generation.saturating_add(1),
+                        goal,
+                        ..container
+                    })),
+                );
+            } else if self.tasks.get(&container.id).is_none() {
                 self.adopt(now, agent, container);
+            }
+        }
+    }
+
+    /// The agent has spoken since its `Hello`. Until then that may have been a late one from a
+    /// connection that it had given up, and no proof that a container is gone.
+    pub fn confirm_hello(&mut self, now: Now, id: &AgentId, link: LinkId) {
+        let agent = self.agents.edit_unstored(id);
+        let Some(agent) = agent.filter(|agent| agent.link() == Some(link)) else {
+            return;
+        };
+        for container in std::mem::take(&mut agent.missing) {
+            if let Some(agent) = self.agents.edit(id)
+                && !agent.disowned.remove(&container)
+                && agent.live.contains(&container)
+            {
+                let gone = Status::new(TaskState::Gone, now.wall)
+                    .because(Reason::AgentRestarted, "its agent came back without it");
+                self.record_status(now, &container, gone);
             }
         }
     }
@@ -71,7 +115,7 @@ impl Cluster {
             return;
         };
         if framework.completed.iter().any(|task| task.desired.id == id) {
-            // Only our acknowledgement of its end was lost.
+            // The `Hello` is a late one, from before its end.
             return;
         }
         let unwanted = framework.is_removed() || framework.tasks.contains_key(&spec.task_id);
@@ -118,12 +162,16 @@ impl Cluster {
                 }
                 continue;
             }
-            let presence = asked
+            let agent = asked
                 .agent
                 .as_deref()
                 .and_then(|id| self.agents.find(id))
-                .map(|(_, agent)| agent.presence);
-            let status = match presence {
+                .map(|(_, agent)| agent);
+            let status = match agent.map(|agent| agent.presence) {
+                _ if agent.is_some_and(|agent| agent.gone) => {
+                    Status::new(TaskState::Gone, now.wall)
+                        .because(Reason::AgentMarkedGone, "that agent was marked as gone")
+                }
                 // The agent may yet bring the task, so no answer is better than a wrong one.
                 Some(Presence::Recovered) => continue,
                 None if asked.agent.is_none() && awaiting_agents => continue,

@@ -17,7 +17,8 @@ use crate::auth::Principal;
 use crate::clock::{LONGEST_WAIT, Now};
 use crate::cluster::{Cluster, Host};
 use crate::scheduler::{
-    Call, Capabilities, Event, FrameworkInfo, Launch, Operation, StreamId, Subscribe, Update,
+    Call, Capabilities, Event, FrameworkInfo, Launch, Operation, StreamId, Subscribe, TaskRef,
+    Update,
 };
 
 /// The stream that stands for the queue. Real ones are random.
@@ -31,6 +32,12 @@ const PAUSE: Duration = Duration::from_secs(1);
 
 /// For each item. Older attempts' output is discarded.
 const ATTEMPTS_KEPT: usize = 5;
+
+/// For a job that `run` follows, which may be that far behind.
+const ATTEMPTS_KEPT_FOLLOWED: usize = 100;
+
+/// Pauses for which a program or directory that a host has had may be missing, as in a rebuild.
+const DOUBTS: u32 = 10;
 
 pub fn subscribe(now: Now, cluster: &mut Cluster) -> FrameworkId {
     let id = FrameworkId::from_number(1);
@@ -57,7 +64,7 @@ pub fn subscribe(now: Now, cluster: &mut Cluster) -> FrameworkId {
 }
 
 /// A task's id is `JOB.ITEM.LAUNCH`.
-fn item_of(task: &str) -> Option<(&str, usize)> {
+pub fn item_of(task: &str) -> Option<(&str, usize)> {
     let mut parts = task.split('.');
     Some((
         parts.next()?,
@@ -200,9 +207,18 @@ impl Queue {
 
         for (id, index, task) in started {
             let container = cluster.container_of(&self.framework, task.as_str());
+            let followed = self
+                .jobs
+                .get(&id)
+                .is_some_and(|job| job.attached && job.spec.batch.is_none());
+            let kept = if followed {
+                ATTEMPTS_KEPT_FOLLOWED
+            } else {
+                ATTEMPTS_KEPT
+            };
             let note = |item: &mut Item| {
                 item.attempts.last_mut()?.container = container;
-                (item.attempts.len() > ATTEMPTS_KEPT).then(|| item.attempts.remove(0))
+                (item.attempts.len() > kept).then(|| item.attempts.remove(0))
             };
             let oldest = self
                 .change(&id, |job| job.change(index, note))
@@ -239,13 +255,38 @@ impl Queue {
                 "killed while its host was unreachable; it is stopped if the host returns",
             );
             self.change(id, |job| job.end(index, outcome));
+        } else if status.state == TaskState::Unreachable
+            && self
+                .jobs
+                .get(id)
+                .is_some_and(|job| job.spec.requeue_unreachable)
+        {
+            self.wants_offers = true;
+            self.change(id, |job| finish_attempt(now, job, index, status, cluster));
+            // It is stopped if its agent returns.
+            let task = TaskRef {
+                task: update.task.clone(),
+                agent: update.agent.clone(),
+            };
+            self.call(
+                now,
+                cluster,
+                Call::Kill {
+                    task,
+                    grace: Some(Duration::ZERO),
+                },
+            );
         } else if status.state == TaskState::Running && update.uuid.is_some() {
             let start = |item: &mut Item| {
                 item.attempts
                     .last_mut()
                     .map(|attempt| *attempt.started.get_or_insert(status.time))
             };
-            self.change(id, |job| job.change(index, start));
+            self.change(id, |job| {
+                job.change(index, start);
+                let agent = job.items().get(index)?.running()?.agent.clone();
+                job.doubts_left.insert(agent, DOUBTS)
+            });
         }
     }
 }
@@ -258,7 +299,20 @@ fn finish_attempt(
     status: &Status,
     cluster: &Cluster,
 ) -> Option<Attempt> {
-    let next = job.items().get(index)?.judge(&job.spec, status);
+    let item = job.items().get(index)?;
+    let (mut next, agent, revocations) = (
+        item.judge(&job.spec, status),
+        item.running()?.agent.clone(),
+        item.revocations,
+    );
+    job.paused.retain(|_, pause| pause.until > now.instant);
+    if next == Next::SkipHost
+        && !job.spec.program_varies()
+        && let Some(left @ 1..) = job.doubts_left.get_mut(&agent)
+    {
+        *left -= u32::from(!job.paused.contains_key(&agent));
+        next = Next::TryLater;
+    }
     let attempt = job.change(index, |item| {
         item.phase = Phase::Waiting;
         item.failures += u32::from(next == Next::Retry);
@@ -274,11 +328,16 @@ fn finish_attempt(
         }
     })??;
     if matches!(next, Next::Requeue | Next::TryLater) {
-        job.paused.retain(|_, pause| pause.until > now.instant);
+        // A job that is revoked again and again may never fit, and must not churn the host.
+        let doublings = if next == Next::Requeue {
+            revocations.saturating_sub(2).min(6)
+        } else {
+            0
+        };
         job.paused.insert(
             attempt.agent.clone(),
             Pause {
-                until: now.instant + PAUSE,
+                until: now.instant + PAUSE * (1 << doublings),
                 why: status.message.clone(),
             },
         );
@@ -286,7 +345,10 @@ fn finish_attempt(
     match next {
         Next::End(outcome) => job.end(index, outcome),
         Next::Retry | Next::Requeue => {}
-        Next::TryLater => return Some(attempt),
+        Next::TryLater => {
+            fail_if_no_host_is_left(now, job, cluster);
+            return Some(attempt);
+        }
         Next::SkipHost => {
             skip_host(
                 now,
@@ -335,8 +397,6 @@ fn fail_if_no_host_is_left(now: Now, job: &mut Job, cluster: &Cluster) {
     let any_item = Item::default();
     let skips = placement::exhausted(job, &any_item, cluster);
     if let Some(outcome) = skips.and_then(|skips| Outcome::nowhere_to_run(now.wall, &skips)) {
-        for index in job.waiting().map(|(index, _)| index).collect::<Vec<_>>() {
-            job.end(index, outcome.clone());
-        }
+        job.end_all_waiting(&outcome);
     }
 }

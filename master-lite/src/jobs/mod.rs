@@ -4,6 +4,7 @@
 //! stops tasks with the same calls. It knows of agents only what the operator API shows.
 
 mod framework;
+mod holdings;
 mod item;
 mod job;
 mod lasting;
@@ -22,7 +23,8 @@ pub use item::{Item, Outcome, Phase, describe};
 pub use job::{Counts, Job};
 pub use spec::{Batch, Spec};
 
-use self::item::{Attempt, Verdict};
+pub(crate) use self::holdings::Holdings;
+use self::item::Attempt;
 use crate::clock::Now;
 use crate::cluster::Cluster;
 use crate::ids::IdSource;
@@ -31,9 +33,6 @@ use crate::store::{Record, StoreError, Write};
 
 /// Ended single jobs that are kept. A batch is kept until it is removed.
 const ENDED_JOBS_KEPT: usize = 10_000;
-
-/// Items over all jobs, ended ones included.
-const MOST_ITEMS: usize = 4_000_000;
 
 /// The order in which jobs are served: the fewest running items first, then the oldest. So a
 /// large batch does not hold up a job that comes after it.
@@ -46,7 +45,7 @@ pub struct Queue {
     /// Jobs that could start an item now.
     ready: BTreeSet<Turn>,
     ended: BTreeSet<(Timestamp, String)>,
-    items: usize,
+    holdings: Holdings,
     /// Offers that were declined may be of use now.
     wants_offers: bool,
     suppressed: bool,
@@ -82,7 +81,7 @@ impl Queue {
             by_request: BTreeMap::new(),
             ready: BTreeSet::new(),
             ended: BTreeSet::new(),
-            items: 0,
+            holdings: Holdings::default(),
             wants_offers: false,
             suppressed: false,
             changed: BTreeSet::new(),
@@ -106,8 +105,13 @@ impl Queue {
         self.jobs.get(id)
     }
 
+    /// False for a task of a job that the queue no longer knows, as after its state was lost.
+    pub fn has_job_of(&self, task: &str) -> bool {
+        framework::item_of(task).is_some_and(|(id, _)| self.jobs.contains_key(id))
+    }
+
     fn insert(&mut self, job: Job) {
-        self.items += job.items().len();
+        self.holdings.add(&job.spec);
         if !job.spec.request_id.is_empty() {
             self.by_request
                 .insert(job.spec.request_id.clone(), job.id.clone());
@@ -149,12 +153,7 @@ impl Queue {
         {
             return Ok(first.id.clone());
         }
-        if self.items + spec.item_count() > MOST_ITEMS {
-            return Err(format!(
-                "the queue holds {} items, and the limit is {MOST_ITEMS}; remove ended batches with `gleaner rm`",
-                self.items
-            ));
-        }
+        self.holdings.check(&spec)?;
         placement::check_fits(&spec, cluster)?;
         let id = loop {
             let id = format!("{:012x}", self.ids.draw() >> 80);
@@ -180,6 +179,10 @@ impl Queue {
         grace: Option<Duration>,
     ) {
         let running = self.change(id, |job| {
+            let unstarted = Outcome::killed(now.wall, "killed while it waited");
+            if only.is_none() {
+                job.end_all_waiting(&unstarted);
+            }
             let live = job.waiting().chain(job.running()).map(|(index, _)| index);
             let doomed: Vec<usize> = live
                 .filter(|index| only.is_none_or(|only| only == *index))
@@ -188,7 +191,7 @@ impl Queue {
             for index in doomed {
                 let Some(Attempt { task, agent, .. }) = job.items()[index].running().cloned()
                 else {
-                    job.end(index, Outcome::killed(now.wall, "killed while it waited"));
+                    job.end(index, unstarted.clone());
                     continue;
                 };
                 running.push(TaskRef {
@@ -223,26 +226,8 @@ impl Queue {
     ) -> usize {
         self.wants_offers = true;
         let queued = self.change(id, |job| {
-            let wanted = |(index, item): &(usize, &Item)| {
-                only.is_none_or(|only| only == *index)
-                    && !(only_failed
-                        && item
-                            .outcome()
-                            .is_some_and(|outcome| outcome.verdict == Verdict::Succeeded))
-            };
-            let again: Vec<usize> = job
-                .ended_after(0)
-                .filter(wanted)
-                .map(|(index, _)| index)
-                .collect();
-            job.skipped.clear();
             job.attached = attached;
-            for index in &again {
-                job.change(*index, |item| {
-                    (item.phase, item.failures, item.skipped) = (Phase::Waiting, 0, Vec::new())
-                });
-            }
-            again.len()
+            job.requeue(only, only_failed)
         });
         queued.unwrap_or(0)
     }
@@ -252,7 +237,7 @@ impl Queue {
         let Some(job) = self.jobs.remove(id) else {
             return;
         };
-        self.items -= job.items().len();
+        self.holdings.subtract(&job.spec);
         self.by_request.remove(&job.spec.request_id);
         if let Some(place) = place_in_history(&job) {
             self.ended.remove(&place);

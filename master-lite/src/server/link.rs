@@ -14,7 +14,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::hub::{Hub, Stopped};
+use super::hub::{Hub, Unavailable};
 use crate::cluster::{Effect, LinkId};
 
 pub struct LinkService {
@@ -27,7 +27,7 @@ impl LinkService {
         let welcome = Welcome {
             link_version: LINK_VERSION,
             heartbeat_interval: (agent_timeout / 15)
-                .clamp(Duration::from_secs(1), Duration::from_secs(15)),
+                .clamp(Duration::from_secs(2), Duration::from_secs(15)),
             host_key: host_key(),
             master_uid: nix::unistd::Uid::effective().as_raw(),
         };
@@ -44,7 +44,7 @@ async fn receive(
         let message = timeout(patience, messages.message())
             .await
             .map_err(|_| format!("nothing was heard from it for {} s", patience.as_secs()))?
-            .map_err(|_| "the connection broke")?
+            .map_err(|_| "its connection ended")?
             .ok_or("it closed the link")?;
         match ToMaster::try_from(message) {
             Err(error) if error.is_unknown_message() => {}
@@ -111,6 +111,7 @@ struct Attached {
 impl Attached {
     /// Returns why the link ended.
     async fn listen(&self, mut incoming: Streaming<wire::ToMaster>, patience: Duration) -> String {
+        let mut is_first = true;
         loop {
             let message = match receive(&mut incoming, patience).await {
                 Ok(_) if !self.hub.routes.is_open(self.link) => {
@@ -119,14 +120,17 @@ impl Attached {
                 Ok(message) => message,
                 Err(why) => return why,
             };
-            if let Err(stopped) = self.handle(message) {
-                return stopped.to_string();
+            if let Err(unavailable) = self.handle(message, std::mem::take(&mut is_first)) {
+                return unavailable.to_string();
             }
         }
     }
 
-    fn handle(&self, message: ToMaster) -> Result<(), Stopped> {
+    fn handle(&self, message: ToMaster, is_first: bool) -> Result<(), Unavailable> {
         let Self { hub, agent, link } = self;
+        if is_first {
+            hub.note(|state, now| state.cluster.confirm_hello(now, agent, *link))?;
+        }
         match message {
             ToMaster::Hello(_) => {}
             ToMaster::Heartbeat => hub
@@ -134,7 +138,7 @@ impl Attached {
                 .send(vec![Effect::ToAgent(*link, ToAgent::Heartbeat)]),
             ToMaster::Output(ref output) => hub.routes.answer(*link, output.reader, message),
             ToMaster::Usage(ref usage) => hub.routes.answer(*link, usage.query, message),
-            ToMaster::Pool(pool) => hub.change(|state, _| {
+            ToMaster::Pool(pool) => hub.note(|state, _| {
                 if state.cluster.is_current(agent, *link) {
                     state.cluster.set_pool(agent, pool);
                 }
@@ -144,7 +148,7 @@ impl Attached {
                     state.set_outlook(agent, outlook);
                 }
             })?,
-            ToMaster::Update(update) => hub.change(|state, now| {
+            ToMaster::Update(update) => hub.note(|state, now| {
                 if state.cluster.is_current(agent, *link) {
                     state.cluster.agent_update(now, agent, update);
                 }
@@ -160,6 +164,6 @@ impl Drop for Attached {
         // A master that is stopping has no need to know.
         let _ = self
             .hub
-            .change(|state, now| state.cluster.link_closed(now, &self.agent, self.link));
+            .note(|state, now| state.cluster.link_closed(now, &self.agent, self.link));
     }
 }

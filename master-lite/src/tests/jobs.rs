@@ -1,6 +1,5 @@
 use gleaner_protocol::client::{RetryRequest, State as Shown, WatchRequest, submit_request};
 use gleaner_protocol::size::MIB;
-use gleaner_protocol::task::Goal;
 
 use super::*;
 
@@ -237,6 +236,15 @@ fn a_missing_program_fails_a_whole_batch_unless_each_item_names_its_own() {
 }
 
 #[test]
+fn an_item_that_found_no_room_does_not_wait_for_a_host_that_lacks_the_program() {
+    let mut world = world();
+    let id = world.submit(batch(2, Some(2)));
+    world.end(0, TaskState::Failed, Reason::NoProgram);
+    world.end(0, TaskState::Dropped, Reason::NoRoom);
+    assert_eq!(world.job(&id).counts.unwrap().failed, 2);
+}
+
+#[test]
 fn what_can_never_run_is_refused_with_the_reason() {
     let mut world = world();
     let on = |host: &str, hosts_defaulted| SubmitRequest {
@@ -434,4 +442,98 @@ fn a_target_is_an_id_a_prefix_or_a_name_among_ones_own() {
     assert!(error(&world, ann(), "work.2").contains("has no item 2"));
     assert!(error(&world, user("bob", 1001), &first).contains("no job or task of yours"));
     assert!(control::show(&world.state, world.now, &user("root", 0), &first).is_ok());
+}
+
+#[test]
+fn killing_and_retrying_a_large_batch_writes_few_records() {
+    let mut world = world();
+    let id = world.submit(batch(5000, Some(1)));
+    world.kill(&format!("{id}.7"));
+    world.kill(&id);
+    world.exit(0, TaskState::Killed, 1);
+    let retry = |world: &mut World, target: String| {
+        let request = RetryRequest {
+            target,
+            only_failed: true,
+            attached: false,
+        };
+        let (reply, _) = control::retry(&mut world.state, &ann(), &request).unwrap();
+        world.step();
+        world.restart();
+        (
+            reply.queued,
+            world.state.queue.job(&id).unwrap().cursor() >= reply.cursor,
+        )
+    };
+    world.restart();
+    assert_eq!(world.job(&id).counts.unwrap().killed, 5000);
+    assert_eq!(
+        world.state.queue.job(&id).unwrap().ended_after(0).count(),
+        5000
+    );
+    assert_eq!(retry(&mut world, format!("{id}.9")), (1, true));
+    assert_eq!(retry(&mut world, id.clone()), (4999, true));
+    assert_eq!(world.job(&id).counts.unwrap().waiting, 5000);
+    assert!(world.disk.len() < 10, "{} records", world.disk.len());
+}
+
+#[test]
+fn a_program_that_is_briefly_missing_fails_nothing() {
+    let mut world = world();
+    let id = world.submit(batch(3, Some(1)));
+    world.start(0);
+    world.exit(0, TaskState::Finished, 0);
+    for _ in 0..10 {
+        world.end(0, TaskState::Failed, Reason::NoProgram);
+        assert_eq!(world.job(&id).counts.unwrap().failed, 0);
+        world.wait(SECOND);
+    }
+    world.end(0, TaskState::Failed, Reason::NoProgram);
+    assert_eq!(world.job(&id).counts.unwrap().failed, 2);
+}
+
+#[test]
+fn a_job_that_keeps_being_revoked_waits_longer_each_time() {
+    let mut world = world();
+    world.submit(command(&["work"]));
+    for expected in [1, 1, 1, 2, 4, 8, 16, 32, 64, 64] {
+        world.end(0, TaskState::Gone, Reason::Preempted);
+        let mut waited = 0;
+        while world.placed.is_empty() {
+            world.wait(SECOND);
+            waited += 1;
+        }
+        assert_eq!(waited, expected);
+    }
+}
+
+#[test]
+fn the_submitting_host_is_not_one_with_a_similar_name() {
+    let mut world = World::new();
+    world.join("db.elsewhere", POOL);
+    let on_db = |hosts_defaulted| SubmitRequest {
+        hosts: vec!["db".into()],
+        hosts_defaulted,
+        ..command(&["work"])
+    };
+    assert!(
+        world
+            .try_submit(&ann(), on_db(true))
+            .unwrap_err()
+            .contains("no agent runs on this host")
+    );
+    assert!(world.try_submit(&ann(), on_db(false)).is_ok());
+}
+
+#[test]
+fn one_user_cannot_fill_the_queue() {
+    let spec =
+        |caller: &Caller| control::spec_of(World::new().now, caller, batch(100_000, None)).unwrap();
+    let (anns, mut holdings) = (spec(&ann()), crate::jobs::Holdings::default());
+    while holdings.check(&anns).is_ok() {
+        holdings.add(&anns);
+    }
+    assert_eq!(holdings.check(&spec(&user("bob", 1001))), Ok(()));
+    holdings.subtract(&anns);
+    assert_eq!(holdings.check(&anns), Ok(()));
 }

@@ -20,6 +20,7 @@ pub use self::address::{MasterAddress, default_socket, find_local_master};
 pub use self::credential::{Credential, CredentialError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// What a generated client is built on. Clones share one connection, which is dialled again
@@ -52,6 +53,21 @@ impl Interceptor for BasicAuth {
     }
 }
 
+const NOT_LEADER: &str = "gleaner-not-leader";
+
+/// A follower's answer to any call. It has done nothing, so any request may be sent elsewhere.
+pub fn not_leader(message: impl Into<String>) -> tonic::Status {
+    let mut status = tonic::Status::unavailable(message);
+    status
+        .metadata_mut()
+        .insert(NOT_LEADER, AsciiMetadataValue::from_static("1"));
+    status
+}
+
+pub fn is_not_leader(status: &tonic::Status) -> bool {
+    status.metadata().contains_key(NOT_LEADER)
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the master at {address}: {cause}")]
 pub struct DialError {
@@ -82,6 +98,9 @@ async fn open(address: &MasterAddress) -> Result<Channel, tonic::transport::Erro
                 .tcp_keepalive(Some(KEEPALIVE))
                 .tcp_keepalive_interval(Some(KEEPALIVE))
                 .tcp_keepalive_retries(Some(3))
+                // The kernel answers for a master that is paused; only the master answers these.
+                .http2_keep_alive_interval(PING_INTERVAL)
+                .keep_alive_timeout(2 * PING_INTERVAL)
                 .connect()
                 .await
         }

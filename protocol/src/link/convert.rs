@@ -182,6 +182,7 @@ impl From<ReadOutput> for wire::ReadOutput {
             reader,
             container_id,
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
         } = read;
@@ -189,6 +190,7 @@ impl From<ReadOutput> for wire::ReadOutput {
             reader,
             container_id: container_id.to_string(),
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
         }
@@ -203,6 +205,7 @@ impl TryFrom<wire::ReadOutput> for ReadOutput {
             reader,
             container_id,
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
         } = wire;
@@ -211,6 +214,7 @@ impl TryFrom<wire::ReadOutput> for ReadOutput {
             reader,
             container_id,
             follow,
+            hold,
             stdout_offset,
             stderr_offset,
         })

@@ -16,6 +16,7 @@ impl From<Hello> for wire::Hello {
             pool: hello.pool.map(Into::into),
             outlook: hello.outlook.map(Into::into),
             containers: hello.containers.into_iter().map(Into::into).collect(),
+            ended: hello.ended.iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -32,6 +33,11 @@ impl TryFrom<wire::Hello> for Hello {
             pool: wire.pool.map(Into::into),
             outlook: wire.outlook.map(Into::into),
             containers: list("containers", wire.containers, TryInto::try_into)?,
+            ended: wire
+                .ended
+                .iter()
+                .map(|it| id("ended", it))
+                .collect::<Result<_, _>>()?,
         })
     }
 }

@@ -21,7 +21,8 @@ pub const MAX_MESSAGE_BYTES: usize = 64 * 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ToMaster {
-    /// First on every connection.
+    /// First on every connection. Nothing follows until `Welcome`, so a second message proves
+    /// that the agent has not given this connection up for a later one.
     Hello(Box<Hello>),
     Heartbeat,
     /// The whole revocable total, what revocable tasks hold included. Sent only on change.
@@ -74,6 +75,8 @@ pub struct Hello {
     /// Every container that is running or has an unacknowledged update, as last desired.
     /// Those updates are sent again after `Welcome`.
     pub containers: Vec<Container>,
+    /// Those of `containers` that have ended.
+    pub ended: Vec<ContainerId>,
 }
 
 /// How much of the pool is predicted to stay lendable. The pool itself is the minute's.
@@ -135,8 +138,10 @@ pub struct ReadOutput {
     /// or `CloseOutput`.
     pub reader: u64,
     pub container_id: ContainerId,
-    /// Wait for more until the container has ended, and keep unread output from rotation.
+    /// Wait for more until the container has ended.
     pub follow: bool,
+    /// With `follow`: keep unread output from rotation, though the task then has to wait.
+    pub hold: bool,
     pub stdout_offset: u64,
     pub stderr_offset: u64,
 }

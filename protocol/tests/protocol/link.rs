@@ -87,6 +87,7 @@ fn messages_to_the_master_survive() {
         link_version: 1,
         agent_id: "agent".parse().unwrap(),
         key: "key".into(),
+        ended: vec!["ended".parse().unwrap()],
         info: AgentInfo {
             hostname: "host".into(),
             node_name: "node".into(),
@@ -166,6 +167,7 @@ fn messages_to_the_agent_survive() {
             reader: 1,
             container_id: id(),
             follow: true,
+            hold: true,
             stdout_offset: 2,
             stderr_offset: 3,
         }),
