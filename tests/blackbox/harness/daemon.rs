@@ -204,6 +204,7 @@ fn joinable(cgroup: Cgroup) -> Cgroup {
     }
     let is_leaf = |dir: &PathBuf| {
         dir.parent() == Some(cgroup.dir("memory"))
+            && !dir.to_string_lossy().ends_with("-supervisors")
             && fs::read(dir.join("cgroup.subtree_control"))
                 .is_ok_and(|list| list.trim_ascii().is_empty())
     };
