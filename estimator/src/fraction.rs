@@ -176,6 +176,10 @@ impl Estimator for Fraction {
         })
     }
 
+    fn set_stale_after(&mut self, stale_after: Duration) {
+        self.settings.stale_after = stale_after;
+    }
+
     fn largest_pool(&self) -> Amount {
         let FractionSettings {
             capacity,

@@ -25,6 +25,9 @@ pub trait Estimator: Send {
     /// No sample makes the pool larger than this.
     fn largest_pool(&self) -> Amount;
 
+    /// For a trace, whose interval is known only as it goes.
+    fn set_stale_after(&mut self, _stale_after: std::time::Duration) {}
+
     /// Gives the date and time of the next sample, for daily and weekly rhythm. Unlike a sample's
     /// own time, which stands in for it otherwise, it may step either way.
     fn set_wall_clock(&mut self, _since_epoch: Duration) {}

@@ -193,7 +193,10 @@ impl StateDir {
 
     /// Returns where the file went.
     pub fn set_estimator_aside(&self) -> Result<PathBuf, DiskError> {
-        let (path, aside) = (self.estimator_path(), self.path.join(UNUSABLE_ESTIMATOR));
+        let (path, mut aside) = (self.estimator_path(), self.path.join(UNUSABLE_ESTIMATOR));
+        if aside.exists() {
+            aside.add_extension(Uuid::new_v4().simple().to_string());
+        }
         fs::rename(&path, &aside).map_err(cannot("set aside", &path))?;
         Ok(aside)
     }

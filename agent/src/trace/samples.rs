@@ -86,7 +86,10 @@ impl Assembler {
                 load.host = load.host + amount(used);
                 is_readable &= is_measured;
             } else {
-                let used = is_measured.then(|| amount(used));
+                // What is known of one resource is kept, and the other counts as used in full.
+                let is_partly_measured = row.used.iter().any(Option::is_some);
+                let in_full = |index: usize| row.used[index].map_or(held[index], |_| used[index]);
+                let used = (is_measured || is_partly_measured).then(|| amount([0, 1].map(in_full)));
                 load.guaranteed = load.guaranteed + used.unwrap_or_default();
                 self.tasks.push(TaskSample {
                     key: row.key,

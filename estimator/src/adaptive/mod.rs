@@ -283,6 +283,10 @@ impl Estimator for Adaptive {
         })
     }
 
+    fn set_stale_after(&mut self, stale_after: Duration) {
+        self.settings.stale_after = stale_after;
+    }
+
     fn largest_pool(&self) -> Amount {
         if self.settings.lend_unallocated {
             self.lendable()

@@ -129,6 +129,12 @@ impl Cluster {
         ));
         if unwanted {
             self.stop(&id, None);
+        } else {
+            let found = Status::new(TaskState::Staging, now.wall).because(
+                Reason::AgentReregistered,
+                "its agent has it, and the master had no record of it",
+            );
+            self.tell_of_task(&id, found);
         }
     }
 

@@ -6,11 +6,10 @@ use std::time::Duration;
 use gleaner_protocol::ids::{FrameworkId, TaskId};
 use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::Size;
-use gleaner_protocol::task::{Reason, Status, TaskState};
+use gleaner_protocol::task::{Reason, TaskState};
 use gleaner_protocol::text::OsText;
 
-use super::item::{Next, Skip};
-use super::job::Pause;
+use super::endings::{fail_if_no_host_is_left, finish_attempt};
 use super::{Attempt, Item, Job, Outcome, Phase, Queue, Turn, lasting, placement};
 use crate::allocator::Offer;
 use crate::auth::Principal;
@@ -26,9 +25,6 @@ pub const STREAM: StreamId = StreamId(0);
 
 /// The queue revives whenever its needs change, so this only bounds the cost of a missed one.
 const REFUSAL: Duration = Duration::from_secs(60);
-
-/// After a host had no room, its pool needs a moment to show it.
-const PAUSE: Duration = Duration::from_secs(1);
 
 /// For each item. Older attempts' output is discarded.
 const ATTEMPTS_KEPT: usize = 5;
@@ -228,10 +224,48 @@ impl Queue {
         }
     }
 
+    /// After an import, an item that the backup has waiting may be running already.
+    fn recognise(
+        &mut self,
+        cluster: &Cluster,
+        id: &str,
+        index: usize,
+        update: &Update,
+    ) -> Option<()> {
+        let launch: u32 = update.task.rsplit('.').next()?.parse().ok()?;
+        let item = self.jobs.get(id)?.items().get(index)?;
+        if item.phase != Phase::Waiting
+            || launch <= item.launches
+            || update.status.reason != Some(Reason::AgentReregistered)
+        {
+            return None;
+        }
+        let host = cluster.host(update.agent.as_deref()?)?;
+        let task = cluster
+            .tasks_on(host.agent)
+            .find(|task| Some(&task.desired.id) == update.container.as_ref())?;
+        let attempt = Attempt {
+            number: item.next_attempt_number(),
+            task: task.desired.task.task_id.clone(),
+            container: update.container.clone(),
+            agent: host.id.clone(),
+            host: host.agent.info.hostname.clone(),
+            size: task.allocated.size(),
+            started: Some(update.status.time),
+            end: None,
+        };
+        let resume = |item: &mut Item| {
+            item.attempts.push(attempt);
+            (item.phase, item.launches) = (Phase::Running, launch);
+        };
+        self.change(id, |job| job.change(index, resume))?
+    }
+
     fn apply(&mut self, now: Now, cluster: &mut Cluster, update: &Update) {
         let Some((id, index)) = item_of(&update.task) else {
             return;
         };
+        self.recognise(cluster, id, index, update);
         let item = self.jobs.get(id).and_then(|job| job.items().get(index));
         let Some(item) = item.filter(|item| {
             item.running()
@@ -288,115 +322,5 @@ impl Queue {
                 job.doubts_left.insert(agent, DOUBTS)
             });
         }
-    }
-}
-
-/// Returns the attempt if it does not count, because its command never started.
-fn finish_attempt(
-    now: Now,
-    job: &mut Job,
-    index: usize,
-    status: &Status,
-    cluster: &Cluster,
-) -> Option<Attempt> {
-    let item = job.items().get(index)?;
-    let (mut next, agent, revocations) = (
-        item.judge(&job.spec, status),
-        item.running()?.agent.clone(),
-        item.revocations,
-    );
-    job.paused.retain(|_, pause| pause.until > now.instant);
-    if next == Next::SkipHost
-        && !job.spec.program_varies()
-        && let Some(left @ 1..) = job.doubts_left.get_mut(&agent)
-    {
-        *left -= u32::from(!job.paused.contains_key(&agent));
-        next = Next::TryLater;
-    }
-    let attempt = job.change(index, |item| {
-        item.phase = Phase::Waiting;
-        item.failures += u32::from(next == Next::Retry);
-        if status.reason == Some(Reason::Preempted) {
-            item.revocations = item.revocations.saturating_add(1);
-            item.peak_mem_bytes = item.peak_mem_bytes.max(status.peak_mem_bytes.unwrap_or(0));
-        }
-        item.attempts.last_mut()?.end = Some(status.clone());
-        if matches!(next, Next::TryLater | Next::SkipHost) {
-            item.attempts.pop()
-        } else {
-            item.attempts.last().cloned()
-        }
-    })??;
-    if matches!(next, Next::Requeue | Next::TryLater) {
-        // A job that is revoked again and again may never fit, and must not churn the host.
-        let doublings = if next == Next::Requeue {
-            revocations.saturating_sub(2).min(6)
-        } else {
-            0
-        };
-        job.paused.insert(
-            attempt.agent.clone(),
-            Pause {
-                until: now.instant + PAUSE * (1 << doublings),
-                why: status.message.clone(),
-            },
-        );
-    }
-    match next {
-        Next::End(outcome) => job.end(index, outcome),
-        Next::Retry | Next::Requeue => {}
-        Next::TryLater => {
-            fail_if_no_host_is_left(now, job, cluster);
-            return Some(attempt);
-        }
-        Next::SkipHost => {
-            skip_host(
-                now,
-                job,
-                index,
-                Skip {
-                    agent: attempt.agent.clone(),
-                    host: attempt.host.clone(),
-                    status: status.clone(),
-                },
-                cluster,
-            );
-            return Some(attempt);
-        }
-    }
-    fail_if_no_host_is_left(now, job, cluster);
-    None
-}
-
-fn skip_host(now: Now, job: &mut Job, index: usize, skip: Skip, cluster: &Cluster) {
-    if job.spec.program_varies()
-        && matches!(
-            skip.status.reason,
-            Some(Reason::NoProgram | Reason::NotExecutable)
-        )
-    {
-        job.change(index, |item| item.skipped.push(skip));
-        let skips = placement::exhausted(job, &job.items()[index], cluster);
-        if let Some(outcome) = skips.and_then(|skips| Outcome::nowhere_to_run(now.wall, &skips)) {
-            job.end(index, outcome);
-        }
-    } else if !job
-        .skipped
-        .iter()
-        .any(|earlier| earlier.agent == skip.agent)
-    {
-        job.skipped.push(skip);
-    }
-    fail_if_no_host_is_left(now, job, cluster);
-}
-
-fn fail_if_no_host_is_left(now: Now, job: &mut Job, cluster: &Cluster) {
-    if job.skipped.is_empty() {
-        return;
-    }
-    let any_item = Item::default();
-    let skips = placement::exhausted(job, &any_item, cluster);
-    if let Some(outcome) = skips.and_then(|skips| Outcome::nowhere_to_run(now.wall, &skips)) {
-        job.end_all_waiting(&outcome);
     }
 }

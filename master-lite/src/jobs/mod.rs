@@ -3,6 +3,7 @@
 //! It is a framework like any other: it is offered resources by the same rules, and starts and
 //! stops tasks with the same calls. It knows of agents only what the operator API shows.
 
+mod endings;
 mod framework;
 mod holdings;
 mod item;
@@ -149,8 +150,14 @@ impl Queue {
             .by_request
             .get(&spec.request_id)
             .and_then(|id| self.jobs.get(id))
-            && first.spec.owner.is(&spec.owner)
         {
+            // As when a client goes from one master's socket to another's port.
+            if !first.spec.owner.is(&spec.owner) {
+                return Err(format!(
+                    "that request was already submitted by {}, and is not run twice",
+                    first.spec.owner
+                ));
+            }
             return Ok(first.id.clone());
         }
         self.holdings.check(&spec)?;

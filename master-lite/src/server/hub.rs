@@ -151,9 +151,9 @@ impl Hub {
             inner.waiting.push(stored);
             Ok(act(&mut inner, Now::read()))
         })?;
-        wait.await
-            .map(|()| result)
-            .map_err(|_| Unavailable::stopped())
+        wait.await.map(|()| result).map_err(|_| {
+            may_block(|| self.enter_to_ask().err()).unwrap_or_else(Unavailable::stopped)
+        })
     }
 
     /// Refuses new work of `bytes` that the store has no room for.
@@ -198,7 +198,7 @@ impl Hub {
             let mut inner = self.wait_for_work().ok_or_else(inconsistent)?;
             inner.touched = false;
             let last = inner.state.step(Now::read());
-            let (steps, waiting, stopped) = (
+            let (steps, mut waiting, stopped) = (
                 std::mem::take(&mut inner.taken),
                 std::mem::take(&mut inner.waiting),
                 inner.stopped,
@@ -211,7 +211,7 @@ impl Hub {
                 writes.extend(step.writes);
                 effects.extend(step.effects);
             }
-            self.insist(store, &writes)?;
+            self.insist(store, &writes, &mut waiting)?;
             self.routes.send(effects);
             for reply in waiting {
                 // A client that has gone needs no answer.
@@ -224,7 +224,12 @@ impl Hub {
     }
 
     /// Commits, however long the store is out of order. Meanwhile requests are refused.
-    fn insist(&self, store: &mut dyn Store, writes: &[Write]) -> Result<(), StoreError> {
+    fn insist(
+        &self,
+        store: &mut dyn Store,
+        writes: &[Write],
+        waiting: &mut Vec<oneshot::Sender<()>>,
+    ) -> Result<(), StoreError> {
         let mut outcome = store.commit(writes);
         let Err(error @ StoreError::Unavailable { .. }) = &outcome else {
             return outcome;
@@ -232,7 +237,11 @@ impl Hub {
         let stalled =
             format!("the master {error}. Tasks go on, and so will it once that is put right");
         tracing::error!("{stalled}");
-        self.inner.lock().map_err(|_| inconsistent())?.stalled = Some(Unavailable(stalled));
+        let mut inner = self.inner.lock().map_err(|_| inconsistent())?;
+        inner.stalled = Some(Unavailable(stalled));
+        inner.waiting.clear();
+        drop(inner);
+        waiting.clear();
         while matches!(outcome, Err(StoreError::Unavailable { .. })) {
             std::thread::sleep(RETRY);
             outcome = store.commit(writes);

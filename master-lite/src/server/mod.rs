@@ -89,6 +89,7 @@ pub async fn start(config: Config) -> Result<Master, StartError> {
     let backing = if config.etcd.is_empty() {
         open_sqlite(&config, &dir)?
     } else {
+        dir.give_up_for_etcd().map_err(StartError)?;
         Backing::Etcd(Etcd::new(&config.etcd, &config.etcd_prefix).map_err(StartError)?)
     };
     let own =

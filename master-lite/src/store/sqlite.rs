@@ -12,6 +12,10 @@ use crate::clock::Now;
 
 const DATABASE: &str = "master.db";
 
+/// Empty files that say where this directory's master has kept its state.
+const ON_SQLITE: &str = "on-sqlite";
+const ON_ETCD: &str = "on-etcd";
+
 /// A state directory that no other master can take until this is dropped.
 #[derive(Debug)]
 pub struct StateDir {
@@ -56,6 +60,27 @@ impl StateDir {
 
     pub fn open(&self) -> Result<Sqlite, StoreError> {
         let file = self.path.join(DATABASE);
+        let place = file.display().to_string();
+        if self.path.join(ON_ETCD).exists() {
+            let cause = format!(
+                "this master has kept its state in etcd; give it --etcd, or remove {}",
+                self.path.join(ON_ETCD).display()
+            );
+            return Err(StoreError::Unavailable {
+                action: "use",
+                place,
+                cause,
+            });
+        }
+        // SQLite would take that for a new database, and drop the journal.
+        if self.path.join(ON_SQLITE).exists()
+            && !fs::metadata(&file).is_ok_and(|found| found.len() > 0)
+        {
+            return Err(StoreError::Damaged {
+                place,
+                cause: "it is missing or empty".into(),
+            });
+        }
         // Jobs' environments hold secrets. SQLite gives its journal the database's mode.
         let created = OpenOptions::new()
             .append(true)
@@ -81,7 +106,24 @@ impl StateDir {
             .connection
             .execute_batch(&setup)
             .map_err(failed("prepare", &file))?;
+        // Without it, only the check above is lost.
+        let _ = File::create(self.path.join(ON_SQLITE));
         Ok(store)
+    }
+
+    /// A database left here would be a second, stale state for a master or a backup to find.
+    pub fn give_up_for_etcd(&self) -> Result<(), String> {
+        let file = self.path.join(DATABASE);
+        if file.exists() {
+            return Err(format!(
+                "{} holds this master's state; copy it to etcd with `gleaner state export` and `import`, and then move {DATABASE}* away",
+                file.display()
+            ));
+        }
+        let _ = fs::remove_file(self.path.join(ON_SQLITE));
+        File::create(self.path.join(ON_ETCD))
+            .map(drop)
+            .map_err(|error| format!("cannot write in {}: {error}", self.path.display()))
     }
 
     /// Renames the database and its journal, and returns the new name.
@@ -93,6 +135,7 @@ impl StateDir {
                 fs::rename(file, self.path.join(format!("{name}{suffix}")))?;
             }
         }
+        let _ = fs::remove_file(self.path.join(ON_SQLITE));
         File::open(&self.path)?.sync_all()?;
         Ok(self.path.join(name))
     }
@@ -261,5 +304,30 @@ mod tests {
         let aside = state.set_aside().unwrap();
         assert_eq!(state.open().unwrap().load().unwrap(), []);
         assert_eq!(fs::read_to_string(aside).unwrap(), damaged);
+
+        fs::write(&file, "").unwrap();
+        assert!(matches!(state.open(), Err(StoreError::Damaged { .. })));
+    }
+
+    #[test]
+    fn a_directory_serves_one_store_at_a_time() {
+        let dir = tempfile::tempdir().unwrap();
+        let state = StateDir::lock(dir.path()).unwrap();
+        drop(state.open().unwrap());
+        assert!(
+            state
+                .give_up_for_etcd()
+                .unwrap_err()
+                .contains("state export")
+        );
+        fs::remove_file(dir.path().join(DATABASE)).unwrap();
+        state.give_up_for_etcd().unwrap();
+        assert!(
+            state
+                .open()
+                .unwrap_err()
+                .to_string()
+                .contains("give it --etcd")
+        );
     }
 }

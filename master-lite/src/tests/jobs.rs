@@ -72,11 +72,13 @@ fn a_repeated_submission_starts_nothing_twice() {
     let id = world.submit(request.clone());
     world.restart();
     world.join("a", POOL);
-    assert_eq!(
-        (world.submit(request.clone()), world.placed.len()),
-        (id.clone(), 1)
+    assert_eq!((world.submit(request.clone()), world.placed.len()), (id, 1));
+    assert!(
+        world
+            .try_submit(&user("bob", 1001), request)
+            .unwrap_err()
+            .contains("already submitted")
     );
-    assert_ne!(world.try_submit(&user("bob", 1001), request).unwrap(), id);
 }
 
 #[test]

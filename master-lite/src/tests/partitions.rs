@@ -181,3 +181,24 @@ fn a_task_whose_last_acknowledgement_was_lost_does_not_come_back() {
     world.admit(hello).unwrap();
     assert_eq!(world.allocated("a"), Size::default());
 }
+
+#[test]
+fn a_job_that_started_after_the_backup_is_recognised_and_not_started_again() {
+    let mut world = World::new();
+    let id = world.submit(command(&["work"]));
+    let backup = world.disk.clone();
+    world.join("a", POOL);
+    world.start(0);
+    world.disk = backup;
+    world.restart();
+    world.join("a", POOL);
+    assert_eq!(
+        (world.job(&id).state(), world.placed.len()),
+        (Shown::Running, 1)
+    );
+    world.exit(0, TaskState::Finished, 0);
+    assert_eq!(
+        (world.job(&id).state(), world.placed.len()),
+        (Shown::Succeeded, 0)
+    );
+}

@@ -16,6 +16,10 @@ pub fn tests() -> Vec<Test> {
             rows_out_of_order_give_the_same_result_even_through_a_pipe,
             empty_cells_lend_no_more_than_known_ones,
             a_trace_without_memory_has_no_memory_figures,
+            one_early_row_does_not_set_the_pace,
+            unknown_memory_leaves_a_tasks_cpu_known,
+            a_column_that_only_starts_alike_is_ignored,
+            a_tab_does_not_say_what_a_point_means,
             a_higher_risk_lends_more,
             a_mistake_is_named_with_its_line,
             tasks_that_never_share_a_time_cause_a_warning;
@@ -214,4 +218,49 @@ fn a_long_trace_shows_progress_on_a_terminal_only(world: &World) {
     assert_contains(&terminal.shown(), "replaying: ");
     process.wait().assert_code(0);
     assert_eq!(world.gleaner("replay trace.csv").output().stderr, "");
+}
+
+fn cpu_harvest(world: &World, rows: &[String]) -> f64 {
+    hour(&replay(world, trace(rows)).0, "cpus", "adaptive")["harvest"]
+        .as_f64()
+        .unwrap()
+}
+
+fn flat_day(task: &str, memory: &str) -> impl Iterator<Item = String> {
+    (0..288).map(move |step| format!("{},{task},4,1,8192,{memory}", step * 300))
+}
+
+fn one_early_row_does_not_set_the_pace(world: &World) {
+    let mut rows: Vec<_> = flat_day("web", "1000").collect();
+    let even = cpu_harvest(world, &rows);
+    rows.insert(1, "1,web,4,1,8192,1000".into());
+    assert!((cpu_harvest(world, &rows) / even - 1.0).abs() < 0.01);
+}
+
+fn unknown_memory_leaves_a_tasks_cpu_known(world: &World) {
+    let with = |memory| {
+        cpu_harvest(
+            world,
+            &flat_day("web", "1000")
+                .chain(flat_day("db", memory))
+                .collect::<Vec<_>>(),
+        )
+    };
+    assert_eq!(with(""), with("1000"));
+}
+
+fn a_column_that_only_starts_alike_is_ignored(world: &World) {
+    let (report, _) = replay(
+        world,
+        "time_s,task,cpus_allocated,cpus_used,memo\n0,web,4,1,hello\n",
+    );
+    assert!(report["cpus"].is_object());
+}
+
+fn a_tab_does_not_say_what_a_point_means(world: &World) {
+    world.write(
+        "trace.csv",
+        trace(&["0,web,4,1,8.192,900".into()]).replace(',', "\t"),
+    );
+    assert_contains(&world.gleaner("replay trace.csv").fails(2), "is ambiguous");
 }

@@ -151,11 +151,12 @@ impl Notation {
         };
         let (byte, separator) = (cell.text[at], self.separator);
         let is_doubtful = || {
-            let usual = if separator == b';' { b',' } else { b'.' };
+            // A tab or a bar says nothing of the decimal mark.
+            let is_usual = matches!((separator, byte), (b';', b',') | (b',', b'.'));
             let could_be_thousands =
                 (1..=3).contains(&at) && cell.text[0] != b'0' && cell.text.len() == at + 4;
             // No task has thousands of CPUs, but commas between the cells speak against more.
-            byte != usual && could_be_thousands && (!is_cpus || separator == b',')
+            !is_usual && could_be_thousands && (!is_cpus || separator == b',')
         };
         match &mut self.mark {
             Some(mark) if mark.byte != byte => {

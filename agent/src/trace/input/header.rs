@@ -153,7 +153,20 @@ impl Candidate {
     /// A resource may be left out, but a column such as `mem_used_gb` shows that it was meant.
     fn pair(&self, prefix: &str, names: [&'static str; 2]) -> Result<Option<[Column; 2]>, Flaw> {
         let has_prefix = |cell| letters(cell).take(prefix.len()).eq(prefix.bytes());
-        if !self.cells.iter().any(has_prefix) {
+        let is_amount = |cell| {
+            let letters: Vec<u8> = letters(cell).collect();
+            [&b"us"[..], b"alloc"].iter().any(|word| {
+                letters
+                    .windows(word.len())
+                    .skip(prefix.len())
+                    .any(|part| part == *word)
+            })
+        };
+        if !self
+            .cells
+            .iter()
+            .any(|cell| has_prefix(cell) && is_amount(cell))
+        {
             return Ok(None);
         }
         Ok(Some([self.column(names[0])?, self.column(names[1])?]))

@@ -40,6 +40,8 @@ pub(super) struct Run<'a> {
     rows: u64,
     samples: u64,
     first_and_last: Option<(Duration, Duration)>,
+    /// Before each of the last three samples.
+    intervals: [Duration; 3],
 }
 
 struct Lenders {
@@ -90,6 +92,7 @@ impl<'a> Run<'a> {
             rows: 0,
             samples: 0,
             first_and_last: None,
+            intervals: [Duration::ZERO; 3],
         })
     }
 
@@ -101,7 +104,7 @@ impl<'a> Run<'a> {
             .map(|last| row.time.checked_sub(last.time))
         {
             Some(None) => return Ok(false),
-            Some(Some(interval)) if !interval.is_zero() => self.sample(interval)?,
+            Some(Some(interval)) if !interval.is_zero() => self.sample()?,
             _ if self.gathered.len() >= MOST_TASKS => {
                 return Err(self.malformed(format!(
                     "line {}: more than a million rows have this time_s; give each sample its own",
@@ -116,7 +119,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn finish(mut self) -> Result<(Report, Chart), TraceError> {
-        self.sample(Duration::ZERO)?;
+        self.sample()?;
         let Some((first, last)) = self.first_and_last else {
             return Err(self.malformed("it has a header but no rows; export it again"));
         };
@@ -164,13 +167,21 @@ impl<'a> Run<'a> {
         Flaw::Malformed(message.into()).in_file(self.name)
     }
 
-    /// Feeds the gathered rows to the estimators. `interval` is until the next sample.
-    fn sample(&mut self, interval: Duration) -> Result<(), TraceError> {
+    /// Feeds the gathered rows to the estimators.
+    fn sample(&mut self) -> Result<(), TraceError> {
         let Some(&Row { time: written, .. }) = self.gathered.first() else {
             return Ok(());
         };
         let (first, last) = self.first_and_last.get_or_insert((written, written));
-        *last = written;
+        let interval = written - std::mem::replace(last, written);
+        // The middle of the last three, so that neither one gap nor one extra row sets the pace.
+        let [_, second, third] = self
+            .intervals
+            .map(|earlier| if self.samples < 3 { interval } else { earlier });
+        self.intervals = [second, third, interval];
+        let mut sorted = self.intervals;
+        sorted.sort_unstable();
+        let stale_after = (sorted[1] * 3).max(Duration::from_secs(2));
         // From the first sample, so that dates and seconds give the same result.
         let time = written - *first;
         let moment = (self.assembler.assemble(time, &mut self.gathered))
@@ -181,7 +192,11 @@ impl<'a> Run<'a> {
         // An agent learns a new capacity only by starting again.
         self.lenders.take_if(|it| it.capacity != moment.capacity);
         let lenders =
-            (self.lenders).get_or_insert_with(|| Lenders::new(self.config, &moment, interval));
+            (self.lenders).get_or_insert_with(|| Lenders::new(self.config, &moment, stale_after));
+        lenders
+            .estimators
+            .iter_mut()
+            .for_each(|it| it.set_stale_after(stale_after));
         let estimates = (lenders.estimators.each_mut()).map(|it| it.observe(&moment.sample).ok());
 
         let mut hour_peaks = [None; 2];
@@ -233,10 +248,9 @@ impl<'a> Run<'a> {
 }
 
 impl Lenders {
-    fn new(config: &EstimatorConfig, first: &Moment<'_>, interval: Duration) -> Self {
+    fn new(config: &EstimatorConfig, first: &Moment<'_>, stale_after: Duration) -> Self {
         let capacity = first.capacity.unwrap_or(BOUNDLESS);
         let lend_unallocated = first.capacity.is_some();
-        let stale_after = (interval * 3).max(Duration::from_secs(2));
         let fixed_pool = match config.fixed_pool {
             Some(pool) => [pool.millicpus, pool.mem_bytes].map(Option::unwrap_or_default),
             None => (first.totals).map(|totals| totals.map_or(0, |it| it.allocated / 10)),
