@@ -148,7 +148,12 @@ fn the_tiers_settings_are_put_back(world: &World) {
         ])
     });
     wait_until("the settings are back", restored);
-    wait_for_repairs(&master, 5);
+    if agent.log().contains("systemd slices") {
+        // Asked for one setting, systemd writes the others again too.
+        agent.wait_for_log("which had drifted");
+    } else {
+        wait_for_repairs(&master, 5);
+    }
 }
 
 fn a_repair_kills_no_task_that_grew_meanwhile(world: &World) {
