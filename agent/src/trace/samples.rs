@@ -179,7 +179,7 @@ mod tests {
         let mut assembler = Assembler::default();
         let rows = &mut [row(2, Some(8), None), row(1, Some(4), Some(1))];
         let moment = assembler.assemble(Duration::ZERO, rows).unwrap();
-        assert_eq!(moment.sample.tasks[1].used, None);
+        assert_eq!(moment.sample.tasks[1].used, Some(amount([8, 10])));
         assert_eq!(moment.totals.map(|it| it.unwrap().used), [None, Some(20)]);
         let rows = &mut [row(1, Some(4), Some(1)), row(2, None, Some(3))];
         assert_eq!(cpu_totals(&mut assembler, rows), (12, Some(4)));
