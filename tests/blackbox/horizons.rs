@@ -11,8 +11,8 @@ pub fn tests() -> Vec<Test> {
             a_long_job_waits_for_a_pool_that_will_last,
             what_was_learned_outlives_the_agent,
             what_was_learned_outlives_a_crash,
-            a_damaged_state_means_a_cold_start_and_a_warning,
-            a_batch_of_short_jobs_keeps_its_pool;
+            a_damaged_state_means_a_cold_start_and_a_warning;
+        [Cgroups, Host] => a_batch_of_short_jobs_keeps_its_pool;
     }
 }
 
