@@ -134,7 +134,7 @@ fn the_largest_job_is_revoked_and_finishes_later(world: &World) {
     world.wait_for_pid("large1");
     let small = world.wait_for_pid("small1");
 
-    let steps = "grow 300 10 touch busy await calm free stay";
+    let steps = "grow 300 30 touch busy await calm free stay";
     up.client(SERVICE)
         .workload(&format!("pid service {steps}"))
         .ok();
@@ -154,15 +154,17 @@ fn jobs_that_together_outgrow_the_pool_are_revoked_not_failed(world: &World) {
     let up = world
         .up()
         .flag("--capacity", CAPACITY)
-        .fixed_pool("cpus:1;mem:64")
+        .fixed_pool("cpus:1;mem:200")
+        // Each sample would raise the tier's limit above what it uses.
+        .flag("--sample-interval", "60s")
         .start();
     let job = up
         .client("run --revocable --detach --no-requeue")
-        .workload("hold 50 touch held stay")
+        .workload("hold 180 touch held stay")
         .ok();
     world.wait_for_file("held");
     // Each is within its own limit, and the kernel takes the larger.
-    up.client("run --revocable").workload("hold 30").ok();
+    up.client("run --revocable").workload("hold 150").ok();
     assert_contains(&wait_for_revocation(&up, &job), "the kernel killed it");
 }
 

@@ -345,13 +345,18 @@ impl Service {
             user,
             unit: format!("{unit}.service"),
         };
-        let flags = "agent --listen 127.0.0.1:0 --resources cpus:2;mem:512 --estimator fixed --fixed-pool cpus:1;mem:128";
+        // A reload of systemd 252 puts a backslash before each `;` in a transient unit's command.
+        let config = world.write(
+            "agent.toml",
+            "resources = 'cpus:2;mem:512'\nfixed_pool = 'cpus:1;mem:128'\n",
+        );
         let run = service
             .command("systemd-run")
             .args(["--collect", "--unit", &service.unit]);
         let agent = run
             .arg(world.gleaner_path())
-            .words(flags)
+            .words("agent --listen 127.0.0.1:0 --config")
+            .arg(config)
             .arg("--master")
             .arg(master.socket());
         agent.arg("--state-dir").arg(world.path("state")).ok();
@@ -373,6 +378,10 @@ impl Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
+        // For the report, should the test have failed.
+        self.command("journalctl")
+            .args(["--no-pager", "--output=cat", "--unit", &self.unit])
+            .output();
         self.command("systemctl")
             .args(["stop", &self.unit])
             .output();

@@ -2,7 +2,7 @@
 //! block for long, so they have a thread of their own.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gleaner_isolator::Tier;
 use gleaner_protocol::size::{MIB, Size};
@@ -13,12 +13,16 @@ use crate::bell::{Wake, lock};
 use crate::node::Node;
 use crate::qos::margin_for;
 
+/// How long the tier's quota stays lifted after a revocation.
+const TIME_TO_DIE: Duration = Duration::from_secs(2);
+
 const SLACK_BYTES: u64 = 4 * MIB;
 
 #[derive(Default)]
 pub(crate) struct Tiers {
     /// The revocable tier's limit, once known. Held while the next one is chosen and written.
     memory_limit: Mutex<Option<u64>>,
+    last_revocation: Mutex<Option<Instant>>,
 }
 
 /// What the containers of each tier hold together.
@@ -81,6 +85,13 @@ impl Held {
 }
 
 impl Tiers {
+    /// Lifts the tier's quota for a moment. A process frees its memory on its own CPU time, and
+    /// once it has begun to exit it can be neither moved nor reaped.
+    pub fn let_victims_die(&self, node: &Node) {
+        *lock(&self.last_revocation) = Some(Instant::now());
+        node.bells.tiers.ring();
+    }
+
     /// Blocks. Call it once a revocable container is admitted, before it is launched.
     pub fn make_room(&self, node: &Node) -> gleaner_isolator::Result<()> {
         let mut limit = lock(&self.memory_limit);
@@ -131,7 +142,10 @@ fn adjust(node: &Node, busy: &mut bool) -> gleaner_isolator::Result<()> {
             .machine
             .map_or(*busy, |machine| is_busy(machine, *busy));
     let share = (pool + held.regular_in_revocable).millicpus;
-    let quota = node.isolator.set_revocable_quota(busy.then_some(share));
+    let dying = lock(&node.tiers.last_revocation).is_some_and(|at| at.elapsed() < TIME_TO_DIE);
+    let quota = node
+        .isolator
+        .set_revocable_quota((*busy && !dying).then_some(share));
     let memory = node.tiers.follow_pool(node, pool, loads);
     weight.and(quota).and(memory)
 }

@@ -60,4 +60,5 @@ fn kill(node: &Node, key: u64, why: String) {
     // container's own lifecycle kills it too, and reports the error.
     let killer = std::thread::Builder::new().name("gleaner-kill".to_owned());
     drop(killer.spawn(move || container.kill()));
+    node.tiers.let_victims_die(node);
 }

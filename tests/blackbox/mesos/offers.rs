@@ -148,7 +148,11 @@ fn an_offer_is_written_as_the_framework_can_read_it(world: &World) {
     let offered_to = |capabilities, field: &str, role: &str| {
         let mut info = framework("f", capabilities);
         info[field] = json!(role);
-        Scheduler::subscribe(&up, &info).offer(Regular)
+        let mut scheduler = Scheduler::subscribe(&up, &info);
+        let offer = scheduler.offer(Regular);
+        // A dropped connection might be noticed only after the next has subscribed.
+        scheduler.call("TEARDOWN", Value::Null);
+        offer
     };
     let scalar = |name, value: f64, mut fields: Value| {
         (fields["name"], fields["type"]) = (json!(name), json!("SCALAR"));
