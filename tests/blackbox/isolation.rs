@@ -57,7 +57,13 @@ pub fn sleeper(world: &World, run: Cmd, name: &str) -> u32 {
     run.args(["--detach", "--name", name])
         .sh(&format!("echo $$ > {name}; exec sleep 900"))
         .ok();
-    world.wait_for_pid(name)
+    let pid = world.wait_for_pid(name);
+    // In the middle of an exec, these files are empty.
+    wait_until("the shell has become sleep", || {
+        let read = |file| std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        read("cmdline").starts_with(b"sleep") && !read("environ").is_empty()
+    });
+    pid
 }
 
 fn a_task_inherits_nothing_from_the_agent(world: &World) {

@@ -20,8 +20,10 @@ const SMALLEST_OFFER: Size = Size {
     mem_bytes: 32 * MIB,
 };
 
-/// No timer spaces allocations, so a refusal for no time at all would make a busy loop.
+/// No timer spaces allocations, so refusals for no time at all could make a busy loop. A framework
+/// gets a few of them each second, and the rest last this long.
 const SHORTEST_REFUSAL: Duration = Duration::from_millis(50);
+const INSTANT_REFUSALS: u32 = 20;
 
 #[derive(Debug, Default)]
 struct Agent {
@@ -34,6 +36,18 @@ struct Agent {
 struct Framework {
     demand: Demand,
     offers: BTreeSet<OfferId>,
+    /// When this second began, and the instant refusals since.
+    instant_refusals: Option<(Instant, u32)>,
+}
+
+impl Framework {
+    fn may_refuse_instantly(&mut self, now: Instant) -> bool {
+        self.instant_refusals
+            .take_if(|(since, _)| now.duration_since(*since).as_secs() > 0);
+        let (_, count) = self.instant_refusals.get_or_insert((now, 0));
+        *count = count.saturating_add(1);
+        *count <= INSTANT_REFUSALS
+    }
 }
 
 #[derive(Debug)]
@@ -315,7 +329,14 @@ impl Allocator for Drf {
 
     fn refuse(&mut self, now: Instant, refused: Offer, time: Duration) {
         if !refused.resources.is_empty() {
-            let until = now + time.clamp(SHORTEST_REFUSAL, LONGEST_WAIT);
+            let framework = self.frameworks.get_mut(&refused.holder.framework);
+            let instant = time.is_zero()
+                && framework.is_some_and(|framework| framework.may_refuse_instantly(now));
+            let until = if instant {
+                now
+            } else {
+                now + time.clamp(SHORTEST_REFUSAL, LONGEST_WAIT)
+            };
             self.changed.insert(refused.agent.clone());
             self.filters.add(
                 now,

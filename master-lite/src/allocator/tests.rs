@@ -275,6 +275,18 @@ fn others_get_their_turn_however_short_a_filter_is() {
 }
 
 #[test]
+fn a_refusal_for_no_time_is_offered_again_at_once_but_makes_no_busy_loop() {
+    let mut bench = Bench::with_agent("cpus:1");
+    bench.want(&holder("*", "f"), false, false);
+    let mut offers = 0;
+    while let Some(offer) = bench.offers().pop().filter(|_| offers < 100) {
+        bench.decline(&offer, Duration::ZERO);
+        offers += 1;
+    }
+    assert_eq!(offers, 21);
+}
+
+#[test]
 fn an_ignored_offer_moves_on_after_the_timeout() {
     let mut bench = Bench::new(Some(SECOND));
     bench.add_agent("a", "cpus:1");
