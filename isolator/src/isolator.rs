@@ -1,5 +1,6 @@
 //! The agent's entry point.
 
+mod resize;
 mod upkeep;
 
 use std::collections::BTreeSet;
@@ -10,6 +11,7 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 
+pub use self::resize::Resized;
 use crate::cgroup::{Cgroup, Hierarchies, Knob, Repairs, SMALLEST_QUOTA_MILLICPUS};
 use crate::container::{Container, Launch};
 use crate::error::{Error, Result};

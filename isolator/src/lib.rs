@@ -26,7 +26,7 @@ pub use cgroup::Limits;
 pub use container::{Container, Launch};
 pub use disk::{DiskSpace, disk_space};
 pub use error::{Error, Result};
-pub use isolator::{Isolator, Options};
+pub use isolator::{Isolator, Options, Resized};
 pub use observer::Observer;
 pub use output::{Chunk, Output, OutputReader};
 pub use placement::{Placement, Tier};

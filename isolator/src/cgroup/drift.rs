@@ -19,6 +19,8 @@ pub(crate) enum Knob {
     /// In thousandths of a CPU.
     Quota,
     Memory,
+    /// `memory.high`, on v2.
+    High,
     /// Memory and swap together, on v1.
     Swap,
     OomGroup,
@@ -34,6 +36,7 @@ impl Knob {
             Self::Period => (Cpu, "cpu.cfs_period_us"),
             Self::Quota => (Cpu, cgroup.by_version("cpu.cfs_quota_us", "cpu.max")),
             Self::Memory => (Memory, cgroup.memory_limit_file()),
+            Self::High => (Memory, "memory.high"),
             Self::Swap => (
                 Memory,
                 cgroup.by_version("memory.memsw.limit_in_bytes", "memory.swap.max"),
@@ -51,6 +54,16 @@ impl Knob {
             Self::Quota => cgroup.quota(),
             _ => kernel::number(&text).filter(|value| *value < 1 << 62),
         })
+    }
+
+    pub fn write(self, cgroup: &Cgroup, value: Option<u64>) -> Result<()> {
+        let (controller, name) = self.file(cgroup);
+        match self {
+            Self::Quota => cgroup.set_quota(value),
+            _ => cgroup
+                .set(controller, name, cgroup.limit_text(value))
+                .map(drop),
+        }
     }
 
     /// What the kernel shows once it has been given `value`.
@@ -104,15 +117,7 @@ impl Repairs {
     }
 
     pub fn mend(&self, cgroup: &Cgroup, knob: Knob, wanted: Option<u64>) -> Result<()> {
-        self.mend_with(cgroup, knob, wanted, || {
-            let (controller, name) = knob.file(cgroup);
-            match knob {
-                Knob::Quota => cgroup.set_quota(wanted),
-                _ => cgroup
-                    .set(controller, name, cgroup.limit_text(wanted))
-                    .map(drop),
-            }
-        })
+        self.mend_with(cgroup, knob, wanted, || knob.write(cgroup, wanted))
     }
 
     pub fn mend_cpu_and_pids(&self, container: &Cgroup, limits: &Limits) -> Result<()> {

@@ -6,6 +6,7 @@ mod kill;
 mod limits;
 mod oom;
 mod process;
+mod resize;
 
 use std::fmt::Display;
 use std::fs;

@@ -18,6 +18,10 @@ impl Isolator {
         if let (Tier::Revocable, Some(quota)) = (container.tier(), limits.quota_millicpus) {
             lock(&self.cpu).note_container_quota(&self.layout, container.name(), quota);
         }
+        // The earlier run may have died within a shrink, and the task would stall for ever.
+        if let Err(error) = self.repairs.mend(&container.cgroup, Knob::High, None) {
+            tracing::warn!("{error}");
+        }
         *lock(&container.limits) = Some(limits);
     }
 
