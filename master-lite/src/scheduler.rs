@@ -38,6 +38,7 @@ pub struct Capabilities {
     pub partition_aware: bool,
     pub multi_role: bool,
     pub reservation_refinement: bool,
+    pub shared_resources: bool,
 }
 
 #[derive(Clone, Debug)]

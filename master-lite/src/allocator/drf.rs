@@ -129,21 +129,24 @@ impl Drf {
         }
     }
 
-    fn rescind(&mut self, id: &OfferId) -> Option<Offer> {
-        let offer = self.withdraw(id)?;
-        self.actions.push_back(Action::Rescind(offer.clone()));
-        Some(offer)
-    }
-
     fn add_to_shares(&mut self, holder: &Holder, resources: &Resources) {
-        self.regular.add(holder, &resources.regular().quantities());
+        self.regular.add(
+            holder,
+            &resources
+                .filter(|part| !part.revocable && !part.shared)
+                .quantities(),
+        );
         self.revocable
             .add(holder, &resources.revocable().quantities());
     }
 
     fn subtract_from_shares(&mut self, holder: &Holder, resources: &Resources) {
-        self.regular
-            .subtract(holder, &resources.regular().quantities());
+        self.regular.subtract(
+            holder,
+            &resources
+                .filter(|part| !part.revocable && !part.shared)
+                .quantities(),
+        );
         self.revocable
             .subtract(holder, &resources.revocable().quantities());
     }
@@ -163,6 +166,7 @@ impl Drf {
         let mut free = total.clone();
         free -= allocated;
         free -= offered;
+        free = free.filter(|resource| !resource.shared) + &total.filter(|resource| resource.shared);
         let of_kind = free.filter(|resource| resource.revocable == revocable);
         if of_kind.is_empty() {
             return None;
@@ -184,8 +188,17 @@ impl Drf {
             } else {
                 &of_kind
             };
-            let resources = resources.allocatable_to(&holder.role);
-            if !worth_offering(&resources, demand.revocable || lend_only) {
+            let resources = resources.allocatable_to(&holder.role).filter(|resource| {
+                (demand.shared || !resource.shared)
+                    && (demand.refined || resource.reservations.len() < 2)
+            });
+            let volumes = resources.filter(|resource| resource.shared);
+            let has_volumes =
+                |offer: &&Offer| offer.holder == holder && offer.resources.contains(&volumes);
+            let lacks_volumes = !volumes.is_empty() && !self.offers_on(id).iter().any(has_volumes);
+            if !lacks_volumes
+                && !worth_offering(&(&resources - &volumes), demand.revocable || lend_only)
+            {
                 continue;
             }
             match self.filters.judge(now, &holder, id, &resources) {
@@ -238,6 +251,14 @@ fn worth_offering(resources: &Resources, extras_alone: bool) -> bool {
 impl Allocator for Drf {
     fn set_regular(&mut self, agent: &AgentId, regular: &Resources) {
         self.set_total(agent, false, regular);
+    }
+
+    fn convert(&mut self, id: &AgentId, consumed: &Resources, converted: &Resources) {
+        if let Some(agent) = self.agents.get_mut(id) {
+            agent.ledger.total -= consumed;
+            agent.ledger.total += converted;
+            self.changed.insert(id.clone());
+        }
     }
 
     fn set_pool(&mut self, agent: &AgentId, pool: &Resources) {
@@ -306,6 +327,12 @@ impl Allocator for Drf {
             framework.offers.remove(id);
         }
         self.changed.insert(offer.agent.clone());
+        Some(offer)
+    }
+
+    fn rescind(&mut self, id: &OfferId) -> Option<Offer> {
+        let offer = self.withdraw(id)?;
+        self.actions.push_back(Action::Rescind(offer.clone()));
         Some(offer)
     }
 
@@ -400,6 +427,15 @@ impl Allocator for Drf {
 
     fn offer(&self, id: &str) -> Option<&Offer> {
         self.offers.get(id)
+    }
+
+    fn offers_on(&self, agent: &AgentId) -> Vec<&Offer> {
+        let ids = self
+            .agents
+            .get(agent)
+            .into_iter()
+            .flat_map(|agent| &agent.offers);
+        ids.filter_map(|id| self.offers.get(id)).collect()
     }
 
     fn offers_to(&self, framework: &FrameworkId) -> Vec<&Offer> {

@@ -46,6 +46,10 @@ pub struct Demand {
     pub revocable: bool,
     /// Regular and revocable resources in one offer, as Mesos sends them.
     pub combined: bool,
+    /// Reservations that refine another.
+    pub refined: bool,
+    /// Shared volumes.
+    pub shared: bool,
 }
 
 /// One agent's books.
@@ -53,7 +57,8 @@ pub struct Demand {
 pub struct Ledger {
     /// The regular total and the pool.
     pub total: Resources,
-    /// Held by tasks. The revocable part may exceed a pool that has fallen.
+    /// Held by tasks. The revocable part may exceed a pool that has fallen. Here and in
+    /// `offered`, a shared volume comes once for each use.
     pub allocated: Resources,
     pub offered: Resources,
 }
@@ -61,6 +66,9 @@ pub struct Ledger {
 pub trait Allocator: Send {
     /// Adds an agent, or changes its regular total.
     fn set_regular(&mut self, agent: &AgentId, regular: &Resources);
+    /// Replaces `consumed` by `converted` in an agent's regular total, as reserving does, and
+    /// rescinds nothing. No task or live offer may hold `consumed`.
+    fn convert(&mut self, agent: &AgentId, consumed: &Resources, converted: &Resources);
     /// A change rescinds the agent's offers that hold anything revocable.
     fn set_pool(&mut self, agent: &AgentId, pool: &Resources);
     /// Only a connected agent is offered.
@@ -75,6 +83,9 @@ pub trait Allocator: Send {
 
     /// Ends an offer. What is not then charged is free again.
     fn withdraw(&mut self, offer: &OfferId) -> Option<Offer>;
+    /// Ends an offer, and queues the action that tells its framework.
+    fn rescind(&mut self, offer: &OfferId) -> Option<Offer>;
+    /// Each copy of a shared volume is one use of it, and part of nobody's share.
     fn charge(&mut self, holder: &Holder, agent: &AgentId, resources: &Resources);
     fn release(&mut self, holder: &Holder, agent: &AgentId, resources: &Resources);
     /// Keeps `resources`, and any subset of them, from `holder` for a time.
@@ -88,5 +99,6 @@ pub trait Allocator: Send {
 
     fn ledger(&self, agent: &AgentId) -> Option<&Ledger>;
     fn offer(&self, id: &str) -> Option<&Offer>;
+    fn offers_on(&self, agent: &AgentId) -> Vec<&Offer>;
     fn offers_to(&self, framework: &FrameworkId) -> Vec<&Offer>;
 }

@@ -64,6 +64,7 @@ impl Bench {
                 roles: [holder.role.clone()].into(),
                 revocable,
                 combined,
+                ..Demand::default()
             },
         );
     }

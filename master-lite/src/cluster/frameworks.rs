@@ -248,6 +248,8 @@ impl Cluster {
             roles: info.roles.difference(suppressed).cloned().collect(),
             revocable: info.capabilities.revocable,
             combined: self.settings.combined_offers.contains(&info.name),
+            refined: info.capabilities.reservation_refinement,
+            shared: info.capabilities.shared_resources,
         };
         self.allocator.set_demand(id, demand);
     }

@@ -103,6 +103,7 @@ fn framework_info(info: &v1::FrameworkInfo) -> Result<FrameworkInfo, String> {
         partition_aware: has(Capability::PartitionAware),
         multi_role: has(Capability::MultiRole),
         reservation_refinement: has(Capability::ReservationRefinement),
+        shared_resources: has(Capability::SharedResources),
     };
     let role = info.role.as_deref();
     let roles: BTreeSet<String> = match (capabilities.multi_role, role) {
