@@ -12,6 +12,8 @@ mod disk;
 mod drift;
 mod error;
 mod http;
+#[allow(dead_code, reason = "QoS is about to write to it")]
+mod journal;
 mod lending;
 mod link;
 mod node;

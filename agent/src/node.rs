@@ -1,5 +1,6 @@
 //! What the agent's threads and tasks share.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use tokio::sync::watch;
 use crate::Config;
 use crate::bell::{Bell, lock};
 use crate::disk::{Sandboxes, StateDir};
+use crate::journal::Journal;
 use crate::lending::{Measurement, Tiers};
 use crate::task::Registry;
 
@@ -30,6 +32,9 @@ pub(crate) struct Node {
     pub measurement: Mutex<Arc<Measurement>>,
     /// Why the disk takes no new task, as the collector last found.
     pub disk_shortage: Mutex<Option<String>>,
+    pub journal: Journal,
+    /// As the master last said. A change rings the sampler's and the watchdog's bells.
+    pub paused: AtomicBool,
     pub bells: Bells,
     /// The origin of the times in measurements.
     pub started: Instant,
@@ -69,6 +74,12 @@ impl Node {
         } else {
             Arc::default()
         }
+    }
+
+    /// An operator wants nothing lent, and the host cleared of revocable tasks.
+    #[allow(dead_code, reason = "QoS is about to obey it")]
+    pub fn is_paused(&self) -> bool {
+        self.paused.load(Ordering::Relaxed)
     }
 
     /// What has gone wrong since the start, for `gleaner status`.

@@ -105,6 +105,8 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         outlook: watch::Sender::new(None),
         measurement: Mutex::default(),
         disk_shortage: Mutex::default(),
+        journal: crate::journal::Journal::default(),
+        paused: false.into(),
         bells: Bells::default(),
         started,
     };

@@ -129,6 +129,7 @@ pub struct Launch {
     pub owner: Principal,
     pub timeout: Option<Duration>,
     pub grace: Duration,
+    pub priority: i32,
     pub keep_output: bool,
     pub follower_expected: bool,
     /// Encoded fields that gleaner only repeats, such as labels.

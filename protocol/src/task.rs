@@ -66,10 +66,20 @@ pub struct TaskSpec {
     pub timeout: Option<Duration>,
     /// Between SIGTERM and SIGKILL, unless the request to stop gives its own.
     pub grace: Duration,
+    /// Among revocable containers, a higher one is kept longer.
+    #[serde(default)]
+    pub priority: i32,
     /// Keep the output after the end until told to discard it, while the disk allows.
     pub keep_output: bool,
     /// A follower is on its way: wait a little for it before dropping any output.
     pub follower_expected: bool,
+}
+
+/// Reads a [`TaskSpec::priority`].
+pub fn parse_priority(text: &str) -> Result<i32, String> {
+    let (least, most) = (i32::MIN, i32::MAX);
+    (text.trim().parse())
+        .map_err(|_| format!("give a whole number from {least} to {most}, such as 10 or -5"))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -251,6 +251,7 @@ impl Framework {
             owner: Principal::Anonymous,
             timeout: None,
             grace: Duration::from_secs(2),
+            priority: 0,
             keep_output: false,
             follower_expected: false,
             as_sent: OsText::default(),

@@ -173,6 +173,8 @@ impl Lender {
                 let measurement = self.gauge.measure(&node.isolator, &node.registry);
                 self.publish(node, measurement);
             }
+            let live = node.registry.live_ids();
+            node.journal.keep_to(|id| live.contains(id));
             node.bells.tiers.ring();
             saver.save_if_due(&*self.estimator);
         }

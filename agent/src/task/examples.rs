@@ -34,6 +34,7 @@ pub fn container() -> Container {
             },
             timeout: None,
             grace: Duration::from_secs(5),
+            priority: 0,
             keep_output: false,
             follower_expected: false,
         },

@@ -258,6 +258,13 @@ impl<H> Registry<H> {
             .collect()
     }
 
+    /// Of the containers that still have processes.
+    pub fn live_ids(&self) -> std::collections::BTreeSet<ContainerId> {
+        let table = lock(&self.table);
+        let live = table.entries.iter().filter(|(_, it)| it.holding.is_some());
+        live.map(|(id, _)| id.clone()).collect()
+    }
+
     pub fn handles(&self) -> Vec<Arc<H>> {
         let table = lock(&self.table);
         let entries = table.entries.values();

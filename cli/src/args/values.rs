@@ -64,6 +64,10 @@ pub fn count(text: &str) -> Result<u32, &'static str> {
     (text.trim().parse()).map_err(|_| "write a whole number from 0 to 4294967295")
 }
 
+pub fn priority(text: &str) -> Result<i32, String> {
+    gleaner_protocol::task::parse_priority(text)
+}
+
 pub fn positive_count(text: &str) -> Result<u32, &'static str> {
     (count(text).ok().filter(|count| *count > 0)).ok_or("write a whole number from 1 to 4294967295")
 }

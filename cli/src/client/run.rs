@@ -84,6 +84,7 @@ fn describe(args: &RunArgs) -> Result<SubmitRequest> {
         expect_ms: args.expect.map(millis),
         timeout_ms: args.timeout.map(millis),
         grace_ms: args.grace.map(millis),
+        priority: args.priority,
         retries: args.retries,
         no_requeue: args.no_requeue,
         requeue_unreachable: args.requeue_unreachable,

@@ -83,6 +83,7 @@ pub fn spec_of(now: Now, caller: &Caller, request: SubmitRequest) -> Result<Spec
         expect: duration(request.expect_ms).filter(|_| request.revocable),
         timeout: duration(request.timeout_ms),
         grace: duration(request.grace_ms).unwrap_or(DEFAULT_GRACE),
+        priority: request.priority,
         retries: request.retries,
         requeue: !request.no_requeue,
         requeue_unreachable: request.requeue_unreachable,

@@ -98,6 +98,7 @@ fn next_launch(job: &Job, host: Host, offered: &Resources, lent: Size) -> Option
         owner: job.spec.owner.clone(),
         timeout: job.spec.timeout,
         grace: job.spec.grace,
+        priority: job.spec.priority,
         keep_output: true,
         follower_expected: job.attached && job.spec.batch.is_none(),
         as_sent: OsText::default(),

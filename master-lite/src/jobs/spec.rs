@@ -31,6 +31,9 @@ pub struct Spec {
     pub expect: Option<Duration>,
     pub timeout: Option<Duration>,
     pub grace: Duration,
+    /// Among revocable tasks, a higher one is kept longer.
+    #[serde(default)]
+    pub priority: i32,
     pub retries: u32,
     pub requeue: bool,
     /// Also when its agent becomes unreachable, though it may then run twice at once.

@@ -120,6 +120,7 @@ fn launch(
         grace: grace_of(task.kill_policy)
             .map_err(invalid)?
             .unwrap_or(DEFAULT_GRACE),
+        priority: super::priority::of(task.labels.as_ref()).map_err(invalid)?,
         keep_output: false,
         follower_expected: false,
         as_sent: repeated.encode_to_vec().into(),

@@ -4,6 +4,7 @@ pub mod calls;
 pub mod events;
 mod launch;
 pub mod operator;
+mod priority;
 
 /// The release of Mesos whose API this is. Clients choose their features by it.
 pub const API_VERSION: &str = "1.11.0";

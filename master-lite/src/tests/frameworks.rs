@@ -111,6 +111,7 @@ fn launch_of(id: &str, resources: &Resources) -> Operation {
         owner: ann().principal,
         timeout: None,
         grace: SECOND,
+        priority: 0,
         keep_output: false,
         follower_expected: false,
         as_sent: "".into(),

@@ -80,6 +80,7 @@ impl From<TaskSpec> for wire::TaskSpec {
             user: Some(task.user.into()),
             timeout: task.timeout.map(Into::into),
             grace: Some(task.grace.into()),
+            priority: task.priority,
             keep_output: task.keep_output,
             follower_expected: task.follower_expected,
         }
@@ -108,6 +109,7 @@ impl TryFrom<wire::TaskSpec> for TaskSpec {
                 .map(|timeout| required("timeout", Some(timeout)))
                 .transpose()?,
             grace: required("grace", wire.grace)?,
+            priority: wire.priority,
             keep_output: wire.keep_output,
             follower_expected: wire.follower_expected,
         })

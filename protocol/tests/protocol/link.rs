@@ -57,6 +57,7 @@ fn container(goal: Goal, memory: MemoryLimit) -> Container {
             },
             timeout: Some(Duration::MAX),
             grace: Duration::from_nanos(1),
+            priority: -7,
             keep_output: true,
             follower_expected: false,
         },
