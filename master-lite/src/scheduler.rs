@@ -86,6 +86,14 @@ pub enum Call {
     Reconcile {
         tasks: Vec<TaskRef>,
     },
+    AcknowledgeOperation {
+        id: String,
+        uuid: u128,
+    },
+    /// No operations means all of them.
+    ReconcileOperations {
+        operations: Vec<OperationRef>,
+    },
     /// Lets agents delete output that was launched with `keep_output`.
     Discard {
         agent: AgentId,
@@ -101,6 +109,20 @@ pub struct TaskRef {
 }
 
 #[derive(Clone, Debug)]
+pub struct OperationRef {
+    pub id: String,
+    pub agent: Option<String>,
+}
+
+/// A framework's wish to hear how an operation ends.
+#[derive(Clone, Debug)]
+pub struct Feedback {
+    pub id: String,
+    /// The encoded operation, for the operator API to repeat.
+    pub as_sent: OsText,
+}
+
+#[derive(Clone, Debug)]
 pub enum Operation {
     Launch(Box<Launch>),
     /// A task that was refused as it was read.
@@ -109,7 +131,7 @@ pub enum Operation {
         reason: Reason,
         message: String,
     },
-    /// Any other operation that asked for feedback.
+    /// Any other operation that asked for feedback, and was refused as it was read.
     Unsupported {
         id: String,
         message: String,
@@ -142,10 +164,7 @@ pub enum Event {
     Offers(Vec<(Offer, Arc<AgentInfo>, Option<Pools>)>),
     Rescind(Offer),
     Update(Update),
-    OperationRefused {
-        id: String,
-        message: String,
-    },
+    Operation(OperationUpdate),
     AgentLost(AgentId),
     /// The last event of its stream.
     Error(String),
@@ -159,6 +178,42 @@ pub struct Update {
     pub status: Status,
     /// Set on an agent's updates, which are sent until acknowledged. The master's own are not.
     pub uuid: Option<u128>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OperationState {
+    Pending,
+    Finished,
+    Failed,
+    Error,
+    Unreachable,
+    Gone,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OperationUpdate {
+    pub id: String,
+    pub agent: Option<String>,
+    pub state: OperationState,
+    pub message: String,
+    /// The role that it acted in, and the resources that it made.
+    pub converted: Option<(String, Resources)>,
+    /// Set on an outcome, which is sent until acknowledged.
+    pub uuid: Option<u128>,
+}
+
+impl OperationUpdate {
+    pub fn new(id: String, state: OperationState, message: impl Into<String>) -> Self {
+        Self {
+            id,
+            agent: None,
+            state,
+            message: message.into(),
+            converted: None,
+            uuid: None,
+        }
+    }
 }
 
 /// Refuses what no kernel could be asked to run.

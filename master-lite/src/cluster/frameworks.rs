@@ -141,6 +141,7 @@ impl Cluster {
         for container in containers {
             self.send_oldest_update(now, &container);
         }
+        self.resend_outcomes(now, &id);
         Some(id)
     }
 
@@ -265,6 +266,7 @@ impl Cluster {
         for container in framework.tasks.values().cloned().collect::<Vec<_>>() {
             self.abandon(now, &container);
         }
+        self.close_operations(id);
         self.timers.cancel(&Timer::Failover(id.clone()));
         self.allocator.deactivate(id);
 

@@ -6,6 +6,8 @@
 mod agents;
 mod frameworks;
 mod offers;
+#[allow(dead_code, reason = "no operation is carried out yet")]
+mod operations;
 mod partitions;
 mod reconcile;
 mod tasks;
@@ -18,6 +20,7 @@ use gleaner_protocol::link::ToAgent;
 
 pub use agents::{Agent, Host, Pools, Presence};
 pub use frameworks::{Framework, Standing};
+pub use operations::OpenOperation;
 pub use tasks::Task;
 
 use crate::allocator::Allocator;
@@ -60,12 +63,14 @@ enum Timer {
     ForgetAgent(AgentId),
     Failover(FrameworkId),
     Resend(ContainerId),
+    ResendOutcome(String),
 }
 
 pub struct Cluster {
     settings: Settings,
     agents: Table<AgentId, Agent>,
     frameworks: Table<FrameworkId, Framework>,
+    operations: Table<String, OpenOperation>,
     tasks: Table<ContainerId, Task>,
     allocator: Box<dyn Allocator>,
     timers: Deadlines<Timer>,
@@ -89,6 +94,7 @@ impl Cluster {
             settings,
             agents: Table::load("agent", records)?,
             frameworks: Table::load("framework", records)?,
+            operations: Table::load("operation", records)?,
             tasks: Table::load("task", records)?,
             allocator,
             timers: Deadlines::default(),
@@ -117,6 +123,12 @@ impl Cluster {
             Call::Kill { task, grace } => self.kill(now, framework, task, grace),
             Call::Acknowledge { task, uuid } => self.acknowledge(now, framework, &task, uuid),
             Call::Reconcile { tasks } => self.reconcile(now, framework, tasks),
+            Call::AcknowledgeOperation { id, uuid } => {
+                self.acknowledge_operation(framework, &id, uuid)
+            }
+            Call::ReconcileOperations { operations } => {
+                self.reconcile_operations(framework, operations)
+            }
             Call::Discard { agent, containers } => self.discard(&agent, containers),
             Call::Teardown => self.remove_framework(now, framework),
         }
@@ -132,6 +144,7 @@ impl Cluster {
                 Timer::ForgetAgent(agent) => self.forget_agent(&agent),
                 Timer::Failover(framework) => self.remove_framework(now, &framework),
                 Timer::Resend(container) => self.send_oldest_update(now, &container),
+                Timer::ResendOutcome(operation) => self.send_outcome(now, operation),
             }
         }
         self.remove_overdue(now);
@@ -153,6 +166,7 @@ impl Cluster {
     pub fn take_writes(&mut self, writes: &mut Vec<Write>) -> Result<(), StoreError> {
         self.agents.take_writes(writes)?;
         self.frameworks.take_writes(writes)?;
+        self.operations.take_writes(writes)?;
         self.tasks.take_writes(writes)
     }
 

@@ -102,7 +102,7 @@ impl Cluster {
         for operation in operations {
             let (task, refusal) = match operation {
                 Operation::Unsupported { id, message } => {
-                    self.tell_framework(framework, Event::OperationRefused { id, message });
+                    self.refuse_operation(framework, id, message);
                     continue;
                 }
                 Operation::BadTask {

@@ -49,6 +49,7 @@ impl Cluster {
     }
 
     fn announce_loss(&mut self, now: Now, id: &AgentId) {
+        self.strand_operations(now, id);
         let streams = self
             .frameworks
             .iter()

@@ -138,10 +138,7 @@ impl Queue {
                 }
             }
             // Offers are answered at once, so none is ever held to be rescinded.
-            Event::Subscribed(_)
-            | Event::Rescind(_)
-            | Event::OperationRefused { .. }
-            | Event::Error(_) => {}
+            Event::Subscribed(_) | Event::Rescind(_) | Event::Operation(_) | Event::Error(_) => {}
         }
     }
 

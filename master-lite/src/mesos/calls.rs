@@ -198,6 +198,12 @@ pub fn call(
                     .collect(),
             }
         }
+        Type::AcknowledgeOperationStatus => {
+            super::feedback::acknowledge(body(call.acknowledge_operation_status, kind)?)?
+        }
+        Type::ReconcileOperations => {
+            super::feedback::reconcile(body(call.reconcile_operations, kind)?)
+        }
         Type::Teardown => Call::Teardown,
         // A request is only a hint. No inverse offer is ever made, so any id of one is stale.
         Type::Request | Type::AcceptInverseOffers | Type::DeclineInverseOffers => return Ok(None),

@@ -68,14 +68,9 @@ pub fn event(event: Event, capabilities: Capabilities, greeting: &Greeting) -> s
             }),
             ..of_type(Type::Update)
         },
-        Event::OperationRefused { id, message } => scheduler::Event {
+        Event::Operation(update) => scheduler::Event {
             update_operation_status: Some(event::UpdateOperationStatus {
-                status: v1::OperationStatus {
-                    operation_id: Some(v1::OperationId { value: id }),
-                    state: v1::OperationState::OperationError.into(),
-                    message: Some(message),
-                    ..v1::OperationStatus::default()
-                },
+                status: super::feedback::status(update, capabilities),
             }),
             ..of_type(Type::UpdateOperationStatus)
         },

@@ -2,6 +2,8 @@
 
 pub mod calls;
 pub mod events;
+#[allow(dead_code, reason = "no operation is carried out yet")]
+mod feedback;
 mod launch;
 pub mod operator;
 mod priority;

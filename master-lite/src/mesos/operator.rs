@@ -45,6 +45,9 @@ pub fn answer(
         }
         call::Type::GetAgents => reply.get_agents = Some(agents(cluster)),
         call::Type::GetFrameworks => reply.get_frameworks = Some(frameworks(cluster, caller)),
+        call::Type::GetOperations => {
+            reply.get_operations = Some(super::feedback::operations(cluster, caller))
+        }
         call::Type::GetTasks => reply.get_tasks = Some(tasks(cluster, caller)),
         other => return Err(Rejection::NotImplemented(other.as_str_name())),
     }

@@ -53,7 +53,9 @@ fn weight(event: &Event) -> u32 {
                 + update.agent.as_ref().map_or(0, String::len)
                 + update.status.message.len()
         }
-        Event::OperationRefused { id, .. } => id.len(),
+        Event::Operation(update) => {
+            update.id.len() + update.agent.as_ref().map_or(0, String::len) + update.message.len()
+        }
         Event::Subscribed(_) | Event::Rescind(_) | Event::AgentLost(_) | Event::Error(_) => 0,
     };
     u32::try_from(text + size_of::<Event>()).unwrap_or(u32::MAX)

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::ops::Bound;
 use std::str::FromStr;
 
 use serde::Serialize;
@@ -51,6 +52,14 @@ where
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
         self.rows.iter()
+    }
+
+    /// The keys that start so, in order.
+    pub fn keys_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a K> {
+        self.rows
+            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded))
+            .map(|(key, _)| key)
+            .take_while(move |key| Borrow::<str>::borrow(*key).starts_with(prefix))
     }
 
     pub fn edit(&mut self, key: &K) -> Option<&mut V> {
