@@ -6,7 +6,9 @@ use std::{env, fs};
 
 use prost::Message;
 
-const MESOS_ROOTS: [&str; 5] = [
+const MESOS_ROOTS: [&str; 7] = [
+    "mesos/v1/executor/call.proto",
+    "mesos/v1/executor/event.proto",
     "mesos/v1/master/call.proto",
     "mesos/v1/master/event.proto",
     "mesos/v1/master/response.proto",

@@ -3,6 +3,7 @@
 pub mod attributes;
 pub mod client;
 pub mod dial;
+pub mod executor;
 pub mod host;
 pub mod ids;
 pub mod link;
@@ -33,6 +34,9 @@ mod generated {
 
             pub mod allocator {
                 tonic::include_proto!("mesos.v1.allocator");
+            }
+            pub mod executor {
+                tonic::include_proto!("mesos.v1.executor");
             }
             pub mod maintenance {
                 tonic::include_proto!("mesos.v1.maintenance");

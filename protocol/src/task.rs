@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::executor::Part;
 use crate::ids::{ContainerId, FrameworkId, TaskId};
 use crate::resources::Resources;
 use crate::text::OsText;
@@ -60,6 +61,8 @@ pub struct TaskSpec {
     pub task_id: TaskId,
     pub name: String,
     pub role: String,
+    #[serde(default)]
+    pub part: Part,
     pub command: Command,
     pub user: User,
     /// Counted from the start of the command.
@@ -115,6 +118,8 @@ pub struct LocalUser {
 #[serde(rename_all = "snake_case")]
 pub enum TaskState {
     Staging,
+    /// Only a custom executor reports it.
+    Starting,
     Running,
     Killing,
     /// Exited with 0, and was never told to stop.
@@ -161,6 +166,14 @@ pub enum Reason {
     NoRoom,
     /// With `Failed`: any other failure to start.
     LaunchFailed,
+    /// With `Failed`, or with `Dropped` if the task never reached its executor.
+    ExecutorTerminated,
+    /// With `Failed`.
+    ExecutorNeverSubscribed,
+    /// With `Gone`: it lost its subscription, and made no other in time.
+    ExecutorNeverReturned,
+    GroupInvalid,
+    GroupUnauthorized,
     /// With `Gone`: the host rebooted, the supervisor died or `gleaner up` was stopped.
     AgentRestarted,
     AgentRemoved,
@@ -189,6 +202,9 @@ pub struct Status {
     /// For people: the cause, with the readings behind it. It starts in lower case and
     /// reads well after "revoked: " or "failed: ".
     pub message: String,
+    /// Set if a custom executor sent it: the encoded `TaskStatus`, which its framework gets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_executor: Option<OsText>,
     pub time: Timestamp,
     pub exit: Option<Exit>,
     /// The largest working set that the agent saw.
@@ -201,6 +217,7 @@ impl Status {
             state,
             reason: None,
             message: String::new(),
+            from_executor: None,
             time,
             exit: None,
             peak_mem_bytes: None,

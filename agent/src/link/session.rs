@@ -149,7 +149,7 @@ impl Session<'_> {
     ) -> Result<(), Broken> {
         let node = &self.link.node;
         match message {
-            ToAgent::Welcome(_) | ToAgent::Heartbeat => {}
+            ToAgent::Welcome(_) | ToAgent::Heartbeat | ToAgent::ToExecutor(_) => {}
             ToAgent::Desire(container) => {
                 if let Some(enrolled) = node.registry.desire(*container, origin) {
                     // Only a stopping agent has no use for it.

@@ -27,6 +27,7 @@ pub fn container() -> Container {
             task_id: TaskId::from_number(3),
             name: "example".to_owned(),
             role: "*".to_owned(),
+            part: Default::default(),
             command: Command::default(),
             user: User {
                 name: "nobody".to_owned(),

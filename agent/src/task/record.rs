@@ -51,7 +51,7 @@ pub enum StopCause {
 
 impl Record {
     pub fn new(desired: Container, origin: Origin) -> Self {
-        let tier = if desired.resources.has_revocable() {
+        let tier = if desired.is_revocable() {
             Tier::Revocable
         } else {
             Tier::Guaranteed

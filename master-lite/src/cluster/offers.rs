@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use gleaner_protocol::executor::Part;
 use gleaner_protocol::ids::{ContainerId, FrameworkId};
 use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::Size;
@@ -134,8 +135,15 @@ impl Cluster {
         }
     }
 
-    /// Takes the task's resources out of `offer`.
     fn launch(&mut self, now: Now, launch: Launch, offer: &mut Offer) -> Result<(), String> {
+        self.claim(&launch, offer)?;
+        let id = ContainerId::from_number(self.ids.draw());
+        self.start(now, id, launch, Part::Alone, offer);
+        Ok(())
+    }
+
+    /// Checks a task, and takes its resources out of `offer`.
+    pub(super) fn claim(&self, launch: &Launch, offer: &mut Offer) -> Result<(), String> {
         let framework = &offer.holder.framework;
         if launch.agent != offer.agent.as_str() {
             return Err(format!(
@@ -154,7 +162,18 @@ impl Cluster {
         }
         check_resources(&launch.resources, &offer.resources)?;
         offer.resources -= &launch.resources;
+        Ok(())
+    }
 
+    /// It cannot fail, so that a group starts whole or not at all.
+    pub(super) fn start(
+        &mut self,
+        now: Now,
+        id: ContainerId,
+        launch: Launch,
+        part: Part,
+        offer: &Offer,
+    ) {
         let Launch {
             task_id,
             name,
@@ -172,7 +191,7 @@ impl Cluster {
             ..
         } = launch;
         let container = Container {
-            id: ContainerId::from_number(self.ids.draw()),
+            id,
             generation: 1,
             goal: Goal::Run,
             resources,
@@ -182,6 +201,7 @@ impl Cluster {
                 task_id,
                 name,
                 role: offer.holder.role.clone(),
+                part,
                 command,
                 user,
                 timeout,
@@ -200,7 +220,6 @@ impl Cluster {
             as_sent,
         ));
         self.send_desire(&id);
-        Ok(())
     }
 }
 

@@ -216,6 +216,7 @@ pub fn state(
         }
         TaskState::Killing if !capabilities.killing_state => Wire::TaskRunning,
         TaskState::Staging => Wire::TaskStaging,
+        TaskState::Starting => Wire::TaskStarting,
         TaskState::Running => Wire::TaskRunning,
         TaskState::Killing => Wire::TaskKilling,
         TaskState::Finished => Wire::TaskFinished,
@@ -258,6 +259,11 @@ fn reason(reason: Reason) -> WireReason {
         | Reason::NotExecutable
         | Reason::NoRoom
         | Reason::LaunchFailed => WireReason::ContainerLaunchFailed,
+        Reason::ExecutorTerminated => WireReason::ExecutorTerminated,
+        Reason::ExecutorNeverSubscribed => WireReason::ExecutorRegistrationTimeout,
+        Reason::ExecutorNeverReturned => WireReason::ExecutorReregistrationTimeout,
+        Reason::GroupInvalid => WireReason::TaskGroupInvalid,
+        Reason::GroupUnauthorized => WireReason::TaskGroupUnauthorized,
         Reason::AgentRestarted => WireReason::AgentRestarted,
         Reason::AgentRemoved => WireReason::AgentRemoved,
         Reason::AgentMarkedGone => WireReason::AgentRemovedByOperator,

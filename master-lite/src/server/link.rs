@@ -132,7 +132,7 @@ impl Attached {
             hub.note(|state, now| state.cluster.confirm_hello(now, agent, *link))?;
         }
         match message {
-            ToMaster::Hello(_) => {}
+            ToMaster::Hello(_) | ToMaster::FromExecutor(_) => {}
             ToMaster::Heartbeat => hub
                 .routes
                 .send(vec![Effect::ToAgent(*link, ToAgent::Heartbeat)]),

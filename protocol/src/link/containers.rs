@@ -1,6 +1,7 @@
 //! Desired state to and from the wire.
 
 use super::convert::{id, required, resource_list};
+use super::executors::{part_from_wire, part_to_wire};
 use super::wire::{self, container, limits};
 use crate::mesos::DecodeError;
 use crate::mesos::convert::resources_from_wire;
@@ -76,6 +77,7 @@ impl From<TaskSpec> for wire::TaskSpec {
             task_id: task.task_id.to_string(),
             name: task.name,
             role: task.role,
+            part: part_to_wire(task.part),
             command: Some(task.command.into()),
             user: Some(task.user.into()),
             timeout: task.timeout.map(Into::into),
@@ -96,6 +98,7 @@ impl TryFrom<wire::TaskSpec> for TaskSpec {
             task_id: id("task_id", &wire.task_id)?,
             name: wire.name,
             role: wire.role,
+            part: part_from_wire(wire.part)?,
             command: wire
                 .command
                 .ok_or_else(|| DecodeError::missing("command"))?

@@ -67,6 +67,7 @@ impl From<ToMaster> for wire::ToMaster {
             ToMaster::Pool(pool) => Message::Pool(pool.into()),
             ToMaster::Outlook(outlook) => Message::Outlook(outlook.into()),
             ToMaster::Update(update) => Message::Update(update.into()),
+            ToMaster::FromExecutor(message) => Message::FromExecutor(message.into()),
             ToMaster::Output(output) => Message::Output(output.into()),
             ToMaster::Usage(usage) => Message::Usage(usage.into()),
         };
@@ -89,6 +90,7 @@ impl TryFrom<wire::ToMaster> for ToMaster {
             Message::Pool(pool) => Ok(Self::Pool(pool.into())),
             Message::Outlook(outlook) => Ok(Self::Outlook(outlook.into())),
             Message::Update(update) => required("update", Some(update)).map(Self::Update),
+            Message::FromExecutor(message) => message.try_into().map(Self::FromExecutor),
             Message::Output(output) => Ok(Self::Output(output.into())),
             Message::Usage(usage) => required("usage", Some(usage)).map(Self::Usage),
         }
@@ -131,6 +133,7 @@ impl From<ToAgent> for wire::ToAgent {
                     sequence,
                 })
             }
+            ToAgent::ToExecutor(message) => Message::ToExecutor(message.into()),
             ToAgent::ReadOutput(read) => Message::ReadOutput(read.into()),
             ToAgent::CloseOutput { reader } => Message::CloseOutput(wire::CloseOutput { reader }),
             ToAgent::Discard(ids) => Message::Discard(wire::Discard {
@@ -164,6 +167,7 @@ impl TryFrom<wire::ToAgent> for ToAgent {
                     sequence,
                 }
             }),
+            Message::ToExecutor(message) => message.try_into().map(Self::ToExecutor),
             Message::ReadOutput(read) => required("read_output", Some(read)).map(Self::ReadOutput),
             Message::CloseOutput(wire::CloseOutput { reader }) => Ok(Self::CloseOutput { reader }),
             Message::Discard(wire::Discard { container_ids }) => {

@@ -30,6 +30,7 @@ pub enum ToMaster {
     /// Sent only on change, and only if the estimator looks ahead.
     Outlook(Outlook),
     Update(Update),
+    FromExecutor(ExecutorMessage),
     Output(Output),
     Usage(Usage),
 }
@@ -49,14 +50,19 @@ pub enum ToAgent {
         container_id: ContainerId,
         sequence: u64,
     },
+    ToExecutor(ExecutorMessage),
     /// Asks for exactly one [`Output`].
     ReadOutput(ReadOutput),
     /// The reader has gone. So have all readers when the link drops.
-    CloseOutput { reader: u64 },
+    CloseOutput {
+        reader: u64,
+    },
     /// Nobody wants these ended containers' sandboxes any more.
     Discard(Vec<ContainerId>),
     /// Asks for one [`Usage`].
-    QueryUsage { query: u64 },
+    QueryUsage {
+        query: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -130,6 +136,14 @@ pub struct Update {
 pub struct Applied {
     pub generation: u64,
     pub resources: Resources,
+}
+
+/// Between a framework and its executor. It is sent once, and may be lost.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ExecutorMessage {
+    /// The executor's.
+    pub container_id: ContainerId,
+    pub data: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

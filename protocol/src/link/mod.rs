@@ -2,6 +2,7 @@
 
 mod containers;
 mod convert;
+mod executors;
 mod greetings;
 mod messages;
 mod statuses;

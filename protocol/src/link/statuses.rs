@@ -6,6 +6,7 @@ use super::wire::{self, status};
 use crate::mesos::DecodeError;
 use crate::mesos::convert::resources_from_wire;
 use crate::task::{Exit, Reason, Status, TaskState};
+use crate::text::OsText;
 use crate::time::Timestamp;
 
 /// Pairs an enum with the wire's of the same name. Both matches are exhaustive, so a variant
@@ -30,12 +31,15 @@ macro_rules! mirror {
 }
 
 mirror! {
-    TaskState: Staging, Running, Killing, Finished, Failed, Killed, Error, Dropped, Gone,
+    TaskState: Staging, Starting, Running, Killing, Finished, Failed, Killed, Error, Dropped, Gone,
     Unreachable, Unknown,
 }
 
 mirror! {
-    Reason: Preempted, MemoryLimit, TimedOut, KilledDuringLaunch, UserRefused, NoDirectory,
+    Reason:
+    ExecutorTerminated, ExecutorNeverSubscribed, ExecutorNeverReturned, GroupInvalid,
+    GroupUnauthorized,
+    Preempted, MemoryLimit, TimedOut, KilledDuringLaunch, UserRefused, NoDirectory,
     NoProgram, NotExecutable, NoRoom, LaunchFailed, AgentRestarted, AgentRemoved, AgentMarkedGone,
     AgentReregistered, FrameworkRemoved, InvalidOffers, TaskInvalid, TaskUnauthorized,
     Reconciliation,
@@ -95,6 +99,7 @@ impl From<Status> for wire::Status {
                 .map_or(wire::Reason::Unset, Reason::to_wire)
                 .into(),
             message: status.message,
+            from_executor: status.from_executor.map(OsText::into_bytes),
             time_nanos: status.time.nanos(),
             exit: status.exit.map(|exit| match exit {
                 Exit::Code(code) => status::Exit::Code(code.into()),
@@ -118,6 +123,7 @@ impl TryFrom<wire::Status> for Status {
                 .ok_or_else(|| DecodeError::at("state", "is unset, or unknown to this version"))?,
             reason: Reason::from_wire(wire.reason()),
             message: wire.message,
+            from_executor: wire.from_executor.map(Into::into),
             time: Timestamp::from_nanos(wire.time_nanos),
             exit: exit
                 .transpose()

@@ -49,6 +49,8 @@ macro_rules! wire_messages {
 }
 
 wire_messages!(
+    executor::Call,
+    executor::Event,
     scheduler::Call,
     scheduler::Event,
     master::Call,

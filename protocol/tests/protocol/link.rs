@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use gleaner_protocol::attributes::parse_attributes;
+use gleaner_protocol::executor::{Executor, Group, Member, Part};
 use gleaner_protocol::ids::ContainerId;
 use gleaner_protocol::link::{
-    AgentInfo, Applied, Hello, Output, ReadOutput, ToAgent, ToMaster, Update, Usage, Welcome, wire,
+    AgentInfo, Applied, ExecutorMessage, Hello, Output, ReadOutput, ToAgent, ToMaster, Update,
+    Usage, Welcome, wire,
 };
 use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::Size;
@@ -44,6 +46,7 @@ fn container(goal: Goal, memory: MemoryLimit) -> Container {
             task_id: "task".parse().unwrap(),
             name: "name".into(),
             role: "a".into(),
+            part: Part::Alone,
             command: Command {
                 program: "program".into(),
                 argv: vec!["".into(), vec![0xff].into()],
@@ -73,6 +76,7 @@ fn update(exit: Option<Exit>) -> ToMaster {
         status: Status {
             exit,
             peak_mem_bytes: Some(0),
+            from_executor: Some(vec![0xff].into()),
             ..status
         },
         applied: Some(Applied {
@@ -182,6 +186,45 @@ fn messages_to_the_agent_survive() {
             Ok(message)
         );
     }
+}
+
+#[test]
+fn executors_their_tasks_and_their_messages_survive() {
+    let executor = Executor {
+        built_in: false,
+        revocable: true,
+        info: vec![0xff].into(),
+        framework: "framework".into(),
+    };
+    let member = Member {
+        parent: id(),
+        executor_id: "executor".parse().unwrap(),
+        built_in: true,
+        revocable: false,
+        info: "info".into(),
+        group: Some(Group {
+            first: ContainerId::from_number(8),
+            index: 1,
+            size: 2,
+        }),
+    };
+    let desires = [Part::Executor(executor.into()), Part::Member(member.into())].map(|part| {
+        let mut container = container(Goal::Run, MemoryLimit::AtSize);
+        container.task.part = part;
+        ToAgent::Desire(container.into())
+    });
+    let message = ExecutorMessage {
+        container_id: id(),
+        data: vec![0, 0xff],
+    };
+    for down in desires
+        .into_iter()
+        .chain([ToAgent::ToExecutor(message.clone())])
+    {
+        assert_eq!(wire::ToAgent::from(down.clone()).try_into(), Ok(down));
+    }
+    let up = ToMaster::FromExecutor(message);
+    assert_eq!(wire::ToMaster::from(up.clone()).try_into(), Ok(up));
 }
 
 #[test]
