@@ -203,6 +203,7 @@ fn master_config(
     let socket = settings.socket.map(std::path::absolute).transpose();
     config.socket = socket.context("cannot find where --socket is")?;
     config.credentials = settings.credentials;
+    config.acls = settings.acls;
     config.system_users = settings.system_users;
     config.combined_offers = settings.combined_offers;
     set(&mut config.heartbeat_interval, settings.heartbeat_interval);

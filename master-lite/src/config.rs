@@ -21,6 +21,8 @@ pub struct Config {
     pub insecure: bool,
     /// Principals besides the operator's and the agents' that the first start makes.
     pub credentials: Option<PathBuf>,
+    /// Rules on who may do what, in Mesos's format.
+    pub acls: Option<PathBuf>,
     /// System accounts that may submit work.
     pub system_users: Vec<String>,
     /// The names of the frameworks that get regular and revocable resources in one offer.
@@ -50,6 +52,7 @@ impl Config {
             no_auth: false,
             insecure: false,
             credentials: None,
+            acls: None,
             system_users: Vec::new(),
             combined_offers: Vec::new(),
             heartbeat_interval: Duration::from_secs(15),

@@ -23,7 +23,7 @@ mod tests;
 /// What `tests/simulation` drives. It is no part of the API.
 #[doc(hidden)]
 pub mod cores {
-    pub use crate::auth::{Caller, Principal};
+    pub use crate::auth::{Action, Caller, Owned, Principal, Via};
     pub use crate::clock::Now;
     pub use crate::cluster::{Cluster, Effect, LinkId, Presence, Settings};
     pub use crate::control::{kill, remove, retry, spec_of, submit};

@@ -27,6 +27,7 @@ fn caller() -> Caller {
         operator: true,
         may_submit: true,
         users: Vec::new(),
+        policy: Default::default(),
     }
 }
 

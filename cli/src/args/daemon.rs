@@ -101,6 +101,9 @@ pub struct MasterSettings {
     /// More principals and secrets, beside the two that the first start writes
     #[arg(long, value_name = "FILE")]
     pub credentials: Option<PathBuf>,
+    /// Who may do what, in Mesos's ACL format [default: operators all, others their own tasks]
+    #[arg(long, value_name = "FILE")]
+    pub acls: Option<PathBuf>,
     /// System accounts that may submit jobs
     #[arg(long, value_name = "USER,...", value_delimiter = ',', value_parser = values::name)]
     pub system_users: Vec<String>,

@@ -5,6 +5,8 @@ use std::fmt;
 use gleaner_protocol::task::{LocalUser, User};
 use serde::{Deserialize, Serialize};
 
+use super::{Action, Policy};
+
 /// Whom a TCP client's task runs as when it names nobody else.
 const DEFAULT_USER: &str = "nobody";
 
@@ -29,6 +31,21 @@ pub enum Principal {
 }
 
 impl Principal {
+    /// What rules call it, and what its reservations and volumes record.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Local { name, .. } | Self::Remote { name } => Some(name),
+            Self::Anonymous | Self::Master => None,
+        }
+    }
+
+    pub(super) fn default_user(&self) -> &str {
+        match self {
+            Self::Local { name, .. } => name,
+            _ => DEFAULT_USER,
+        }
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         match (self, other) {
             // Between hosts, users travel by name.
@@ -57,7 +74,7 @@ impl fmt::Display for Principal {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Caller {
     pub principal: Principal,
     pub operator: bool,
@@ -65,6 +82,7 @@ pub struct Caller {
     pub may_submit: bool,
     /// The users that a TCP principal may name, besides the default.
     pub users: Vec<String>,
+    pub policy: Policy,
 }
 
 impl Caller {
@@ -85,37 +103,17 @@ impl Caller {
 
     /// Whom its task should run as. An empty name asks for the default.
     pub fn run_as(&self, asked: &str) -> Result<User, String> {
-        let by_name = |name: &str| {
-            Ok(User {
-                name: name.to_owned(),
-                local: None,
-            })
+        let default = self.principal.default_user();
+        let name = if asked.is_empty() { default } else { asked };
+        self.authorize(Action::RunAs(name))?;
+        let local = match self.principal {
+            Principal::Local { uid, gid, .. } if name == default => Some(LocalUser { uid, gid }),
+            _ => None,
         };
-        match &self.principal {
-            Principal::Local { uid, gid, name, .. } if asked.is_empty() || asked == name => {
-                Ok(User {
-                    name: name.clone(),
-                    local: Some(LocalUser {
-                        uid: *uid,
-                        gid: *gid,
-                    }),
-                })
-            }
-            Principal::Local { .. } if !self.operator => Err(format!(
-                "{} may not run tasks as {asked:?}; only an operator may name another user",
-                self.principal
-            )),
-            _ if asked.is_empty() => by_name(DEFAULT_USER),
-            _ if self.operator
-                || asked == DEFAULT_USER
-                || self.users.iter().any(|user| user == asked) =>
-            {
-                by_name(asked)
-            }
-            principal => Err(format!(
-                "{principal} may not run tasks as {asked:?}; name {DEFAULT_USER:?}, or have the operator add the user to its \"users\" in the master's --credentials file"
-            )),
-        }
+        Ok(User {
+            name: name.to_owned(),
+            local,
+        })
     }
 }
 
@@ -129,6 +127,7 @@ mod tests {
             operator,
             may_submit: true,
             users: vec!["batch".into()],
+            policy: Policy::default(),
         }
     }
 

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use gleaner_protocol::dial::Credential;
-use gleaner_protocol::text::{decode_saved, without_comments};
+use gleaner_protocol::text::without_comments;
 use serde::Deserialize;
 
-const LARGEST_FILE: u64 = 4 * 1024 * 1024;
+use super::files;
 
 #[derive(Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,24 +49,14 @@ fn in_file<E: ToString>(path: &Path) -> impl Fn(E) -> CredentialsError {
 }
 
 pub fn read_file(path: &Path) -> Result<Vec<Entry>, CredentialsError> {
-    let file = File::open(path).map_err(in_file(path))?;
-    if file
-        .metadata()
-        .is_ok_and(|metadata| metadata.permissions().mode() & 0o004 != 0)
-    {
+    let text = files::read_text(path).map_err(in_file(path))?;
+    if fs::metadata(path).is_ok_and(|metadata| metadata.permissions().mode() & 0o004 != 0) {
         tracing::warn!(
             "anyone can read the secrets in {0}; fix it with: chmod o-rwx {0}",
             path.display()
         );
     }
-    let mut bytes = Vec::new();
-    file.take(LARGEST_FILE + 1)
-        .read_to_end(&mut bytes)
-        .map_err(in_file(path))?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(in_file(path)("it is larger than 4 MiB"));
-    }
-    let entries = parse(&decode_saved(&bytes).map_err(in_file(path))?).map_err(in_file(path))?;
+    let entries = parse(&text).map_err(in_file(path))?;
     if entries.is_empty() {
         tracing::warn!("the credentials file {} lists nobody", path.display());
     }
@@ -179,6 +169,8 @@ fn write_privately(dir: &Path, path: &Path, text: &str) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use gleaner_protocol::text::decode_saved;
+
     use super::*;
 
     #[test]

@@ -1,16 +1,30 @@
 //! Authentication: from a connection and its headers to a [`Caller`].
 
+mod acls;
+mod action;
+mod audit;
 mod caller;
 mod credentials;
+mod files;
+mod policy;
+
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use nix::unistd::{Uid, User};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tokio::sync::watch;
 
+pub use action::{Action, Owned, Via};
 pub use caller::{Caller, Principal};
-pub use credentials::{Entry, read_file, read_or_create};
+pub use policy::{Denied, Policy};
+
+use self::acls::Acls;
+use self::credentials::Entry;
+use self::policy::Logs;
+use crate::Config;
 
 /// Ordinary users' ids start here unless `/etc/login.defs` says otherwise.
 const DEFAULT_FIRST_USER: u32 = 1000;
@@ -25,13 +39,63 @@ pub enum Peer {
     Tcp,
 }
 
+/// What the operator's files say.
+#[derive(Debug, Default)]
+pub struct Rules {
+    entries: Vec<Entry>,
+    acls: Arc<Acls>,
+}
+
+impl Rules {
+    /// Writes nothing.
+    pub fn read(config: &Config) -> Result<Self, String> {
+        let entries = config.credentials.as_deref().map(credentials::read_file);
+        let entries = entries.transpose().map_err(|error| error.to_string())?;
+        let acls = config
+            .acls
+            .as_deref()
+            .map(Acls::read)
+            .transpose()?
+            .unwrap_or_default();
+        if !acls.idle.is_empty() {
+            tracing::warn!(
+                "these lists in the ACL file have no effect in gleaner: {}",
+                acls.idle.join(", ")
+            );
+        }
+        Ok(Self {
+            entries: entries.unwrap_or_default(),
+            acls: Arc::new(acls),
+        })
+    }
+
+    /// Adds the two credentials in the state directory, which are made if they are not there.
+    fn with_own(mut self, config: &Config) -> Result<Self, String> {
+        let own = |principal| {
+            credentials::read_or_create(&config.state_dir, principal)
+                .map_err(|error| error.to_string())
+        };
+        self.entries.extend([
+            Entry {
+                operator: true,
+                ..own("operator")?
+            },
+            Entry {
+                agent: true,
+                ..own("agent")?
+            },
+        ]);
+        Ok(self)
+    }
+}
+
 #[derive(Debug)]
 pub struct Authenticator {
-    entries: Vec<Entry>,
-    no_auth: bool,
+    config: Config,
+    rules: watch::Sender<Rules>,
+    logs: Arc<Logs>,
     owner: u32,
     first_user: u32,
-    system_users: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -41,17 +105,38 @@ pub enum Refusal {
 }
 
 impl Authenticator {
-    pub fn new(entries: Vec<Entry>, no_auth: bool, system_users: Vec<String>) -> Self {
+    pub fn new(config: &Config, rules: Rules) -> Result<Self, String> {
+        let logs = Logs::open(&config.state_dir)
+            .map_err(|error| format!("cannot start the audit log: {error}"))?;
         let login_defs = std::fs::read_to_string("/etc/login.defs").unwrap_or_default();
         let first_user = login_defs
             .lines()
             .find_map(|line| line.strip_prefix("UID_MIN")?.trim().parse().ok());
-        Self {
-            entries,
-            no_auth,
+        Ok(Self {
+            config: config.clone(),
+            rules: watch::Sender::new(rules.with_own(config)?),
+            logs: Arc::new(logs),
             owner: Uid::effective().as_raw(),
             first_user: first_user.unwrap_or(DEFAULT_FIRST_USER),
-            system_users,
+        })
+    }
+
+    /// Takes up both files, or on a fault in either, neither.
+    pub fn reload(&self) -> Result<(), String> {
+        let rules = Rules::read(&self.config).and_then(|rules| rules.with_own(&self.config));
+        let outcome = rules.map(|rules| drop(self.rules.send_replace(rules)));
+        let detail = match &outcome {
+            Ok(()) => "reloaded the credentials and ACLs".to_owned(),
+            Err(problem) => format!("kept the old credentials and ACLs: {problem}"),
+        };
+        self.logs.done.record(&Principal::Master, "reload", &detail);
+        outcome
+    }
+
+    fn policy(&self) -> Policy {
+        Policy {
+            acls: self.rules.borrow().acls.clone(),
+            logs: Some(self.logs.clone()),
         }
     }
 
@@ -63,7 +148,7 @@ impl Authenticator {
             .map_or_else(|| uid.to_string(), |user| user.name);
         let operator = uid == 0 || uid == self.owner;
         let system = uid < self.first_user || HIGH_SYSTEM_IDS.contains(&uid);
-        let may_submit = operator || !system || self.system_users.contains(&name);
+        let may_submit = operator || !system || self.config.system_users.contains(&name);
         Peer::Local(Caller {
             principal: Principal::Local {
                 uid,
@@ -74,6 +159,7 @@ impl Authenticator {
             operator,
             may_submit,
             users: Vec::new(),
+            policy: Policy::default(),
         })
     }
 
@@ -83,10 +169,14 @@ impl Authenticator {
             operator,
             may_submit: true,
             users,
+            policy: self.policy(),
         };
         match peer {
-            Peer::Local(caller) => Ok(caller.clone()),
-            Peer::Tcp if self.no_auth => Ok(caller(Principal::Anonymous, true, Vec::new())),
+            Peer::Local(caller) => Ok(Caller {
+                policy: self.policy(),
+                ..caller.clone()
+            }),
+            Peer::Tcp if self.config.no_auth => Ok(caller(Principal::Anonymous, true, Vec::new())),
             Peer::Tcp => match self.entry(authorization)? {
                 Entry { agent: true, .. } => Err(Refusal::Forbidden(
                     "an agent's credential is good only for the agent link; use a client's, such as operator.credential in the master's state directory",
@@ -97,11 +187,9 @@ impl Authenticator {
                     users,
                     ..
                 } => Ok(caller(
-                    Principal::Remote {
-                        name: principal.clone(),
-                    },
-                    *operator,
-                    users.clone(),
+                    Principal::Remote { name: principal },
+                    operator,
+                    users,
                 )),
             },
         }
@@ -111,14 +199,14 @@ impl Authenticator {
         const NEEDED: &str = "an agent needs an agent's credential; pass --credential with a copy of agent.credential from the master's state directory";
         match peer {
             Peer::Local(Caller { operator: true, .. }) => Ok(()),
-            Peer::Tcp if self.no_auth => Ok(()),
+            Peer::Tcp if self.config.no_auth => Ok(()),
             _ if authorization.is_none() => Err(Refusal::Unauthenticated(NEEDED)),
             _ if self.entry(authorization)?.agent => Ok(()),
             _ => Err(Refusal::Forbidden(NEEDED)),
         }
     }
 
-    fn entry(&self, authorization: Option<&[u8]>) -> Result<&Entry, Refusal> {
+    fn entry(&self, authorization: Option<&[u8]>) -> Result<Entry, Refusal> {
         let header = authorization.ok_or(Refusal::Unauthenticated(
             "the master needs a credential over TCP: send HTTP Basic authentication, or pass gleaner --credential FILE; the operator's is operator.credential in the master's state directory",
         ))?;
@@ -137,9 +225,12 @@ impl Authenticator {
                 .ct_eq(&offered)
                 .into()
         };
-        self.entries
+        self.rules
+            .borrow()
+            .entries
             .iter()
             .find(matches)
+            .cloned()
             .ok_or(Refusal::Unauthenticated(
                 "the master does not know that credential: the principal or the secret is wrong",
             ))

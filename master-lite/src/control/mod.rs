@@ -13,7 +13,7 @@ use tonic::Status;
 pub use submit::spec_of;
 pub use target::{Target, resolve};
 
-use crate::auth::Caller;
+use crate::auth::{Action, Caller};
 use crate::clock::{LONGEST_WAIT, Now};
 use crate::jobs::{Spec, placement};
 use crate::state::State;
@@ -96,7 +96,9 @@ pub fn list(
 ) -> Result<Listing, Status> {
     let mut reply = client::ListReply::default();
     let mut targets: Vec<Target> = if request.target.is_empty() {
-        target::visible(state, caller).collect()
+        target::visible(state, caller)
+            .filter(|target| caller.may(Action::ViewTask(target.owned())))
+            .collect()
     } else {
         vec![resolve(state, caller, &request.target)?]
     };
@@ -131,6 +133,12 @@ pub fn kill(
 ) -> Result<String, Status> {
     let target = resolve(state, caller, &request.target)?;
     let (exact, grace) = (target.exact(), duration(request.grace_ms));
+    let action = Action::KillTask(target.owned());
+    caller.authorize(action)?;
+    caller.audit(
+        action,
+        format_args!("killed {exact} of {}", target.owned().owner),
+    );
     match target {
         Target::Job(job, only) => {
             let id = job.id.clone();
@@ -157,6 +165,13 @@ pub fn retry(
         ));
     };
     let (id, exact, cursor) = (job.id.clone(), target.exact(), job.cursor());
+    let action = Action::KillTask(target.owned());
+    caller.authorize(action)?;
+    caller.authorize(Action::RunAs(&job.spec.user.name))?;
+    caller.audit(
+        action,
+        format_args!("retried {exact} of {}", job.spec.owner),
+    );
     let queued = state
         .queue
         .retry(&id, only, request.only_failed, request.attached);
@@ -177,6 +192,8 @@ pub fn remove(
     target: &str,
 ) -> Result<client::Job, Status> {
     let target = resolve(state, caller, target)?;
+    let action = Action::KillTask(target.owned());
+    caller.authorize(action)?;
     let view = views::job(now, state, target);
     let refusal = match target {
         Target::Task(_) => {
@@ -190,7 +207,11 @@ pub fn remove(
             "{0} has not ended; wait for it, or end it with `gleaner kill {0}`",
             job.id
         ),
-        Target::Job(..) => {
+        Target::Job(job, None) => {
+            caller.audit(
+                action,
+                format_args!("removed {} of {}", job.id, job.spec.owner),
+            );
             state.queue.remove(now, &mut state.cluster, &view.id);
             return Ok(view);
         }
@@ -204,11 +225,7 @@ pub fn mark_gone(
     caller: &Caller,
     name: &str,
 ) -> Result<client::MarkGoneReply, Status> {
-    if !caller.operator {
-        return Err(Status::permission_denied(
-            "only an operator may mark an agent as gone",
-        ));
-    }
+    caller.authorize(Action::MarkGone)?;
     let named = state
         .cluster
         .hosts()
@@ -236,6 +253,10 @@ pub fn mark_gone(
         }
     };
     let tasks = u32::try_from(state.cluster.mark_gone(now, &id)).unwrap_or(u32::MAX);
+    caller.audit(
+        Action::MarkGone,
+        format_args!("marked agent {id} on {hostname} as gone"),
+    );
     Ok(client::MarkGoneReply {
         agent_id: id.to_string(),
         hostname,
@@ -250,7 +271,12 @@ pub fn locate_output(
     request: &client::OutputRequest,
 ) -> Result<(AgentId, ContainerId), Status> {
     let wanted = |container: &ContainerId| container.as_str() == request.container_id;
-    let found = match resolve(state, caller, &request.target) {
+    let readable = |text| {
+        let target = resolve(state, caller, text)?;
+        caller.authorize(Action::ViewOutput(target.owned()))?;
+        Ok::<_, Status>(target)
+    };
+    let found = match readable(&request.target) {
         Ok(Target::Job(job, only)) => job.items().get(only.unwrap_or(0)).and_then(|item| {
             item.attempts.iter().find_map(|attempt| {
                 Some((
@@ -260,7 +286,7 @@ pub fn locate_output(
             })
         }),
         // Frameworks may share a task's id, so its container says which is meant.
-        other => match resolve(state, caller, &request.container_id) {
+        other => match readable(&request.container_id) {
             Ok(Target::Task(task)) => Some((task.agent.clone(), task.desired.id.clone())),
             _ => other.map(|_| None)?,
         },

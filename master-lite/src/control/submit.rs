@@ -9,7 +9,7 @@ use gleaner_protocol::text::OsText;
 use tonic::Status;
 
 use super::duration;
-use crate::auth::{Caller, Principal};
+use crate::auth::{Action, Caller, Principal};
 use crate::clock::Now;
 use crate::jobs::{Batch, Spec, template};
 use crate::scheduler::{LARGEST_COMMAND_BYTES, check_command};
@@ -95,9 +95,8 @@ pub fn spec_of(now: Now, caller: &Caller, request: SubmitRequest) -> Result<Spec
 
 fn user_of(caller: &Caller, request: &SubmitRequest) -> Result<User, String> {
     if request.user.is_empty() && !matches!(caller.principal, Principal::Local { .. }) {
-        return caller
-            .run_as(&request.own_user)
-            .or_else(|_| caller.run_as(""));
+        let own = Some(request.own_user.as_str()).filter(|own| caller.may(Action::RunAs(own)));
+        return caller.run_as(own.unwrap_or_default());
     }
     caller.run_as(&request.user)
 }

@@ -4,7 +4,7 @@ use gleaner_protocol::ids::{AgentId, ContainerId};
 use gleaner_protocol::time::Timestamp;
 use tonic::Status;
 
-use crate::auth::Caller;
+use crate::auth::{Action, Caller, Owned};
 use crate::cluster::Task;
 use crate::jobs::Job;
 use crate::state::State;
@@ -32,6 +32,29 @@ impl<'a> Target<'a> {
             Self::Job(job, Some(index)) => format!("{}.{}", job.id, index + 1),
             Self::Task(task) => task.desired.id.to_string(),
         }
+    }
+
+    pub fn owned(self) -> Owned<'a> {
+        match self {
+            Self::Job(job, _) => Owned {
+                owner: &job.spec.owner,
+                user: &job.spec.user.name,
+            },
+            Self::Task(task) => task.into(),
+        }
+    }
+
+    /// Its owner can always name it, and so can whoever a rule lets act on it.
+    fn is_known_to(self, caller: &Caller) -> bool {
+        let it = self.owned();
+        let others = [
+            Action::KillTask(it),
+            Action::ResizeTask(it),
+            Action::ViewOutput(it),
+        ];
+        caller.principal.is(it.owner)
+            || caller.may(Action::ViewTask(it))
+            || others.into_iter().any(|action| caller.is_granted(action))
     }
 
     fn name(self) -> &'a str {
@@ -73,7 +96,7 @@ pub fn visible<'a>(state: &'a State, caller: &Caller) -> impl Iterator<Item = Ta
     let jobs = state
         .queue
         .jobs()
-        .filter(|job| caller.may_manage(&job.spec.owner));
+        .filter(|job| Target::Job(job, None).is_known_to(caller));
     let tasks = state.cluster.frameworks().flat_map(move |(id, framework)| {
         let queued = id == state.queue.framework();
         let live = state.cluster.tasks_of(framework).filter(move |task| {
@@ -88,7 +111,7 @@ pub fn visible<'a>(state: &'a State, caller: &Caller) -> impl Iterator<Item = Ta
     });
     jobs.map(|job| Target::Job(job, None)).chain(
         tasks
-            .filter(|task| caller.may_manage(&task.owner))
+            .filter(|task| Target::Task(task).is_known_to(caller))
             .map(Target::Task),
     )
 }
@@ -98,7 +121,7 @@ pub fn resolve<'a>(state: &'a State, caller: &Caller, text: &str) -> Result<Targ
         state
             .queue
             .job(id)
-            .filter(|job| caller.may_manage(&job.spec.owner))
+            .filter(|job| Target::Job(job, None).is_known_to(caller))
     };
     let numbered = text
         .rsplit_once('.')

@@ -8,7 +8,7 @@ use gleaner_protocol::text::OsText;
 use gleaner_protocol::time::Timestamp;
 
 use super::Target;
-use crate::auth::Caller;
+use crate::auth::{Action, Caller};
 use crate::clock::Now;
 use crate::cluster::{Cluster, Host, Task};
 use crate::jobs::{Counts, Item, Job, Outcome, Phase, describe, placement};
@@ -246,7 +246,7 @@ pub fn status(state: &State, caller: &Caller) -> client::StatusReply {
     let others = cluster.frameworks().filter(|(id, framework)| {
         *id != state.queue.framework()
             && !framework.is_removed()
-            && caller.may_manage(&framework.owner)
+            && caller.may(Action::ViewFramework((*framework).into()))
     });
     let frameworks = others.map(|(id, framework)| client::Framework {
         id: id.to_string(),

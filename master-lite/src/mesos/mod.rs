@@ -8,6 +8,8 @@ mod launch;
 pub mod operator;
 mod priority;
 
+use crate::auth::Denied;
+
 /// The release of Mesos whose API this is. Clients choose their features by it.
 pub const API_VERSION: &str = "1.11.0";
 
@@ -15,7 +17,7 @@ pub const API_VERSION: &str = "1.11.0";
 #[derive(Debug, PartialEq, Eq)]
 pub enum Rejection {
     Invalid(String),
-    Forbidden(&'static str),
+    Forbidden(Denied),
     NotFound(String),
     /// Holds the call's name.
     NotImplemented(&'static str),
@@ -24,5 +26,11 @@ pub enum Rejection {
 impl From<String> for Rejection {
     fn from(message: String) -> Self {
         Self::Invalid(message)
+    }
+}
+
+impl From<Denied> for Rejection {
+    fn from(denied: Denied) -> Self {
+        Self::Forbidden(denied)
     }
 }

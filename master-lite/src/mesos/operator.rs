@@ -10,7 +10,7 @@ use gleaner_protocol::task::TaskState;
 use prost::Message;
 
 use super::{API_VERSION, Rejection, events};
-use crate::auth::Caller;
+use crate::auth::{Action, Caller};
 use crate::clock::Now;
 use crate::cluster::{Cluster, Framework, Host, Presence, Standing, Task};
 use crate::scheduler::Capabilities;
@@ -67,11 +67,7 @@ pub fn mark_agent_gone(
         .ok_or_else(|| "mark_agent_gone is missing; a MARK_AGENT_GONE call needs it".to_owned())?
         .agent_id
         .value;
-    if !caller.operator {
-        return Err(Rejection::Forbidden(
-            "only an operator may mark an agent as gone",
-        ));
-    }
+    caller.authorize(Action::MarkGone)?;
     let id = cluster
         .host(&id)
         .ok_or_else(|| {
@@ -82,6 +78,7 @@ pub fn mark_agent_gone(
         .id
         .clone();
     cluster.mark_gone(now, &id);
+    caller.audit(Action::MarkGone, format_args!("marked agent {id} as gone"));
     Ok(())
 }
 
@@ -160,7 +157,7 @@ fn frameworks(cluster: &Cluster, caller: &Caller) -> response::GetFrameworks {
     let mut reply = response::GetFrameworks::default();
     for (id, framework) in cluster
         .frameworks()
-        .filter(|(_, framework)| caller.may_manage(&framework.owner))
+        .filter(|(_, framework)| caller.may(Action::ViewFramework((*framework).into())))
     {
         let offers = cluster.allocator().offers_to(id);
         let live = || {
@@ -224,7 +221,7 @@ fn tasks(cluster: &Cluster, caller: &Caller) -> response::GetTasks {
             killing_state: true,
             ..framework.info.capabilities
         };
-        let visible = |task: &&Task| caller.may_manage(&task.owner);
+        let visible = |task: &&Task| caller.may(Action::ViewTask((*task).into()));
         for live in cluster.tasks_of(framework).filter(visible) {
             if cluster.is_unreachable(live) {
                 reply

@@ -16,6 +16,7 @@ use gleaner_protocol::mesos::{Encoding, WireMessage};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
 use super::hub::Unavailable;
+use crate::auth::Denied;
 use crate::mesos::Rejection;
 
 /// Before and after decompression.
@@ -53,13 +54,19 @@ impl From<Rejection> for Problem {
     fn from(rejection: Rejection) -> Self {
         match rejection {
             Rejection::Invalid(message) => Self::bad_request(message),
-            Rejection::Forbidden(message) => Self(StatusCode::FORBIDDEN, message.to_owned()),
+            Rejection::Forbidden(denied) => denied.into(),
             Rejection::NotFound(message) => Self(StatusCode::NOT_FOUND, message),
             Rejection::NotImplemented(call) => Self(
                 StatusCode::NOT_IMPLEMENTED,
                 format!("gleaner does not implement {call}"),
             ),
         }
+    }
+}
+
+impl From<Denied> for Problem {
+    fn from(denied: Denied) -> Self {
+        Self(StatusCode::FORBIDDEN, denied.into())
     }
 }
 

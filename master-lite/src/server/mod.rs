@@ -27,7 +27,7 @@ use self::router::Router;
 use self::socket::SocketFile;
 use self::term::{Role, Term};
 use crate::Config;
-use crate::auth::{self, Authenticator, Entry};
+use crate::auth::{Authenticator, Rules};
 use crate::mesos::API_VERSION;
 use crate::mesos::events::Greeting;
 use crate::store::etcd::Etcd;
@@ -53,6 +53,7 @@ impl StartError {
 pub struct Master {
     address: SocketAddr,
     socket: SocketFile,
+    router: Arc<Router>,
     accepting: JoinHandle<Infallible>,
     /// Dropping it stops `leading`.
     stop: Option<watch::Sender<()>>,
@@ -67,13 +68,7 @@ enum Backing {
 /// Whatever can be wrong with the settings is found before anything is written.
 pub async fn start(config: Config) -> Result<Master, StartError> {
     config.check().map_err(StartError)?;
-    let mut entries = config
-        .credentials
-        .as_deref()
-        .map(auth::read_file)
-        .transpose()
-        .map_err(StartError::new)?
-        .unwrap_or_default();
+    let rules = Rules::read(&config).map_err(StartError)?;
     let cannot_listen = |error| {
         StartError(format!(
             "cannot listen on {}: {error}; stop what is using it, or choose another address with --listen",
@@ -92,18 +87,7 @@ pub async fn start(config: Config) -> Result<Master, StartError> {
         dir.give_up_for_etcd().map_err(StartError)?;
         Backing::Etcd(Etcd::new(&config.etcd, &config.etcd_prefix).map_err(StartError)?)
     };
-    let own =
-        |principal| auth::read_or_create(&config.state_dir, principal).map_err(StartError::new);
-    entries.extend([
-        Entry {
-            operator: true,
-            ..own("operator")?
-        },
-        Entry {
-            agent: true,
-            ..own("agent")?
-        },
-    ]);
+    let authenticator = Authenticator::new(&config, rules).map_err(StartError)?;
     let (unix, socket) = socket::bind(&config)?;
 
     let advertised = config
@@ -117,14 +101,15 @@ pub async fn start(config: Config) -> Result<Master, StartError> {
     });
     let router = Router {
         role,
-        authenticator: Authenticator::new(entries, config.no_auth, config.system_users.clone()),
+        authenticator,
         greeting: Greeting {
             master: master_info(address),
             heartbeat_interval: config.heartbeat_interval,
         },
         address: advertised.clone(),
     };
-    let accepting = tokio::spawn(connections::accept(Arc::new(router), tcp, unix));
+    let router = Arc::new(router);
+    let accepting = tokio::spawn(connections::accept(router.clone(), tcp, unix));
     tracing::info!(
         "master listening on http://{address} and unix:{}",
         socket.path.display()
@@ -147,6 +132,7 @@ pub async fn start(config: Config) -> Result<Master, StartError> {
     Ok(Master {
         address,
         socket,
+        router,
         accepting,
         stop: Some(stop),
         leading: Some(leading),
@@ -211,6 +197,16 @@ impl Master {
 
     pub fn socket(&self) -> &Path {
         &self.socket.path
+    }
+
+    /// Reads the credentials and ACLs again, and logs how that went. A bad file changes nothing.
+    pub fn reload(&self) {
+        match self.router.authenticator.reload() {
+            Ok(()) => tracing::info!("reloaded the credentials and ACLs"),
+            Err(problem) => {
+                tracing::error!("{problem}. The old credentials and ACLs stay in force")
+            }
+        }
     }
 
     /// Resolves only if the master cannot go on. Cancel safe.

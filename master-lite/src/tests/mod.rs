@@ -43,6 +43,7 @@ fn user(name: &str, uid: u32) -> Caller {
         operator: uid == 0,
         may_submit: true,
         users: Vec::new(),
+        policy: Default::default(),
     }
 }
 
