@@ -90,6 +90,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
             EstimatorKind::Fraction => "fraction".to_owned(),
         },
         isolation: isolator.description(),
+        features: gleaner_protocol::features::all(),
     };
     let node = Node {
         config,

@@ -4,6 +4,8 @@ pub mod attributes;
 pub mod client;
 pub mod dial;
 pub mod executor;
+pub mod features;
+pub mod health;
 pub mod host;
 pub mod ids;
 pub mod link;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::executor::Part;
+use crate::health::HealthCheck;
 use crate::ids::{ContainerId, FrameworkId, TaskId};
 use crate::resources::Resources;
 use crate::text::OsText;
@@ -97,6 +98,22 @@ pub struct Command {
     /// The sandbox, if unset.
     pub workdir: Option<OsText>,
     pub umask: Option<u32>,
+    /// Put in the sandbox, in this order, before the command starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub downloads: Vec<Download>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health_check: Option<Box<HealthCheck>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Download {
+    /// An absolute path on the agent's host, or an HTTP or HTTPS URL.
+    pub source: String,
+    /// Relative to the sandbox.
+    pub destination: String,
+    pub executable: bool,
+    /// Unpack it, if its name is an archive's.
+    pub extract: bool,
 }
 
 /// Whom the master asks to run a task as. The agent decides.
@@ -150,6 +167,10 @@ pub enum Reason {
     Preempted,
     /// With `Failed`: its own limit caused an OOM kill.
     MemoryLimit,
+    /// With `Failed`: its sandbox outgrew its disk.
+    DiskLimit,
+    /// With `Running`: its health has changed. With `Killed`: it failed too many checks.
+    HealthChecked,
     /// With `Failed`.
     TimedOut,
     /// With `Killed`: stopped before it had started.
@@ -209,6 +230,9 @@ pub struct Status {
     pub exit: Option<Exit>,
     /// The largest working set that the agent saw.
     pub peak_mem_bytes: Option<u64>,
+    /// Unset until a health check has counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub healthy: Option<bool>,
 }
 
 impl Status {
@@ -221,6 +245,7 @@ impl Status {
             time,
             exit: None,
             peak_mem_bytes: None,
+            healthy: None,
         }
     }
 

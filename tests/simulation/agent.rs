@@ -214,6 +214,7 @@ impl Agent {
                 largest_pool: self.reporter.settled(CAPACITY - QUIET_LOAD),
                 estimator: String::new(),
                 isolation: String::new(),
+                features: gleaner_protocol::features::all(),
             },
             pool: self.pool,
             containers,

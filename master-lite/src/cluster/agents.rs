@@ -104,6 +104,24 @@ impl Host<'_> {
 }
 
 impl Cluster {
+    /// Refuses what an older agent would silently leave out.
+    pub fn check_features<'a>(
+        &self,
+        agent: &AgentId,
+        needed: impl IntoIterator<Item = &'a str>,
+    ) -> Result<(), String> {
+        let Some(Agent { info, .. }) = self.agents.get(agent) else {
+            return Ok(());
+        };
+        match needed.into_iter().find(|it| !info.features.contains(*it)) {
+            Some(missing) => Err(format!(
+                "the agent on {} is too old for {missing}; upgrade it",
+                info.hostname
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// All but those that were marked gone.
     pub fn hosts(&self) -> impl Iterator<Item = Host<'_>> {
         self.agents

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gleaner_protocol::executor::Part;
+use gleaner_protocol::features;
 use gleaner_protocol::ids::{ContainerId, FrameworkId};
 use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::Size;
@@ -161,6 +162,7 @@ impl Cluster {
             ));
         }
         check_resources(&launch.resources, &offer.resources)?;
+        self.check_features(&offer.agent, features::needed_by(&launch.command))?;
         offer.resources -= &launch.resources;
         Ok(())
     }

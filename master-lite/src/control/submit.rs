@@ -45,6 +45,7 @@ pub fn spec_of(now: Now, caller: &Caller, request: SubmitRequest) -> Result<Spec
             .filter(|workdir| !workdir.is_empty())
             .map(OsText::from),
         umask: request.umask.map(|umask| umask & 0o777),
+        ..Command::default()
     };
     check_command(&command).map_err(Status::invalid_argument)?;
     let batch = request

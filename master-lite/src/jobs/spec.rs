@@ -109,6 +109,7 @@ impl Spec {
                 .collect(),
             workdir: self.workdir.clone(),
             umask: self.umask,
+            ..Command::default()
         }
     }
 }

@@ -189,6 +189,7 @@ pub fn status(update: Update, capabilities: Capabilities) -> v1::TaskStatus {
         reason: status.reason.map(|cause| reason(cause).into()),
         agent_id: agent.map(|value| v1::AgentId { value }),
         timestamp: Some(status.time.secs_f64()),
+        healthy: status.healthy,
         uuid: uuid.map(|uuid| uuid.to_be_bytes().to_vec()),
         container_status: container.map(|id| v1::ContainerStatus {
             container_id: Some(v1::ContainerId {
@@ -235,7 +236,7 @@ pub fn state(
 fn source(status: &Status, launched: bool) -> Source {
     match status.reason {
         _ if !launched => Source::Master,
-        None | Some(Reason::TimedOut) => Source::Executor,
+        None | Some(Reason::TimedOut | Reason::HealthChecked) => Source::Executor,
         Some(
             Reason::AgentRemoved
             | Reason::AgentMarkedGone
@@ -251,6 +252,8 @@ fn reason(reason: Reason) -> WireReason {
     match reason {
         Reason::Preempted => WireReason::ContainerPreempted,
         Reason::MemoryLimit => WireReason::ContainerLimitationMemory,
+        Reason::DiskLimit => WireReason::ContainerLimitationDisk,
+        Reason::HealthChecked => WireReason::TaskHealthCheckStatusUpdated,
         Reason::TimedOut => WireReason::MaxCompletionTimeReached,
         Reason::KilledDuringLaunch => WireReason::TaskKilledDuringLaunch,
         Reason::UserRefused | Reason::TaskUnauthorized => WireReason::TaskUnauthorized,

@@ -12,6 +12,8 @@ use gleaner_protocol::task::{Command, Limits, MemoryLimit, Reason};
 use gleaner_protocol::text::OsText;
 use prost::Message;
 
+use super::downloads::downloads;
+use super::health::with_health_check;
 use crate::auth::Caller;
 use crate::clock::LONGEST_WAIT;
 use crate::scheduler::{Launch, Operation, TaskRef};
@@ -102,6 +104,7 @@ fn launch(
         labels: task.labels.clone(),
         discovery: task.discovery.clone(),
         kill_policy: task.kill_policy,
+        health_check: task.health_check.as_deref().cloned(),
         limits: task.limits.clone(),
         ..v1::Task::default()
     };
@@ -111,7 +114,7 @@ fn launch(
         name: task.name.clone(),
         limits: limits(task, resources.size()).map_err(invalid)?,
         resources,
-        command: command(info).map_err(invalid)?,
+        command: with_health_check(command(info).map_err(invalid)?, task).map_err(invalid)?,
         user: caller
             .run_as(user)
             .map_err(|message| (Reason::TaskUnauthorized, message))?,
@@ -153,12 +156,7 @@ fn unsupported(task: &v1::TaskInfo) -> Option<&'static str> {
                 .is_some_and(|container| !asks_for_nothing(container)),
             "container (images, volumes or networks)",
         ),
-        (task.health_check.is_some(), "health_check"),
         (task.check.is_some(), "check"),
-        (
-            command.is_some_and(|command| !command.uris.is_empty()),
-            "command.uris",
-        ),
         (
             variables.any(|variable| variable.r#type() == environment::variable::Type::Secret),
             "a SECRET in command.environment",
@@ -168,7 +166,7 @@ fn unsupported(task: &v1::TaskInfo) -> Option<&'static str> {
     .find_map(|(asked, field)| asked.then_some(field))
 }
 
-fn command(info: &v1::CommandInfo) -> Result<Command, String> {
+pub(super) fn command(info: &v1::CommandInfo) -> Result<Command, String> {
     let value = info
         .value
         .as_deref()
@@ -191,8 +189,8 @@ fn command(info: &v1::CommandInfo) -> Result<Command, String> {
         environment: variables
             .map(|variable| (variable.name.as_str().into(), variable.value().into()))
             .collect(),
-        workdir: None,
-        umask: None,
+        downloads: downloads(&info.uris)?,
+        ..Command::default()
     };
     crate::scheduler::check_command(&command).map_err(|problem| format!("command: {problem}"))?;
     Ok(command)

@@ -1,9 +1,11 @@
 //! Mesos's messages to and from the master's own types. Wire types go no further in.
 
 pub mod calls;
+mod downloads;
 pub mod events;
 #[allow(dead_code, reason = "no operation is carried out yet")]
 mod feedback;
+mod health;
 mod launch;
 pub mod operator;
 mod priority;

@@ -190,6 +190,7 @@ impl World {
             largest_pool: size("cpus:2;mem:1024"),
             estimator: "fixed".into(),
             isolation: "scripted".into(),
+            features: gleaner_protocol::features::all(),
         };
         let here = self.placed.iter().filter(|placed| placed.agent == agent_id);
         let containers = here.map(|placed| placed.container.clone()).collect();

@@ -99,10 +99,7 @@ impl TryFrom<wire::TaskSpec> for TaskSpec {
             name: wire.name,
             role: wire.role,
             part: part_from_wire(wire.part)?,
-            command: wire
-                .command
-                .ok_or_else(|| DecodeError::missing("command"))?
-                .into(),
+            command: required("command", wire.command)?,
             user: wire
                 .user
                 .ok_or_else(|| DecodeError::missing("user"))?
@@ -135,14 +132,18 @@ impl From<Command> for wire::Command {
             environment: environment.collect(),
             workdir: command.workdir.map(OsText::into_bytes),
             umask: command.umask,
+            downloads: command.downloads.into_iter().map(Into::into).collect(),
+            health_check: command.health_check.map(|check| Box::new((*check).into())),
         }
     }
 }
 
-impl From<wire::Command> for Command {
-    fn from(wire: wire::Command) -> Self {
+impl TryFrom<wire::Command> for Command {
+    type Error = DecodeError;
+
+    fn try_from(wire: wire::Command) -> Result<Self, DecodeError> {
         let variables = wire.environment.into_iter();
-        Self {
+        Ok(Self {
             program: wire.program.into(),
             argv: wire.argv.into_iter().map(Into::into).collect(),
             environment: variables
@@ -150,7 +151,12 @@ impl From<wire::Command> for Command {
                 .collect(),
             workdir: wire.workdir.map(Into::into),
             umask: wire.umask,
-        }
+            downloads: wire.downloads.into_iter().map(Into::into).collect(),
+            health_check: wire
+                .health_check
+                .map(|check| required("health_check", Some(*check)).map(Box::new))
+                .transpose()?,
+        })
     }
 }
 

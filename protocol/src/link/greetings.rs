@@ -55,6 +55,7 @@ impl From<AgentInfo> for wire::AgentInfo {
             largest_pool: Some(info.largest_pool.into()),
             estimator: info.estimator,
             isolation: info.isolation,
+            features: info.features.into_iter().collect(),
         }
     }
 }
@@ -77,6 +78,7 @@ impl TryFrom<wire::AgentInfo> for AgentInfo {
             largest_pool: size("largest_pool", wire.largest_pool)?,
             estimator: wire.estimator,
             isolation: wire.isolation,
+            features: wire.features.into_iter().collect(),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! What agent and master say to each other.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -108,6 +109,9 @@ pub struct AgentInfo {
     pub estimator: String,
     /// As in "cgroup v2, systemd slices".
     pub isolation: String,
+    /// From [`crate::features`].
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub features: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,5 +1,6 @@
 //! The agent link: the messages that both sides work with, and their form on the wire.
 
+mod commands;
 mod containers;
 mod convert;
 mod executors;

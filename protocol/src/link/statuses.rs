@@ -40,6 +40,7 @@ mirror! {
     ExecutorTerminated, ExecutorNeverSubscribed, ExecutorNeverReturned, GroupInvalid,
     GroupUnauthorized,
     Preempted, MemoryLimit, TimedOut, KilledDuringLaunch, UserRefused, NoDirectory,
+    DiskLimit, HealthChecked,
     NoProgram, NotExecutable, NoRoom, LaunchFailed, AgentRestarted, AgentRemoved, AgentMarkedGone,
     AgentReregistered, FrameworkRemoved, InvalidOffers, TaskInvalid, TaskUnauthorized,
     Reconciliation,
@@ -106,6 +107,7 @@ impl From<Status> for wire::Status {
                 Exit::Signal(signal) => status::Exit::Signal(signal.into()),
             }),
             peak_mem_bytes: status.peak_mem_bytes,
+            healthy: status.healthy,
         }
     }
 }
@@ -129,6 +131,7 @@ impl TryFrom<wire::Status> for Status {
                 .transpose()
                 .map_err(|_| DecodeError::at("exit", "is above 255"))?,
             peak_mem_bytes: wire.peak_mem_bytes,
+            healthy: wire.healthy,
         })
     }
 }

@@ -53,6 +53,20 @@ fn container(goal: Goal, memory: MemoryLimit) -> Container {
                 environment: vec![("NAME".into(), "value".into())],
                 workdir: Some("".into()),
                 umask: Some(0),
+                downloads: vec![gleaner_protocol::task::Download {
+                    source: "/a".into(),
+                    destination: "b".into(),
+                    executable: true,
+                    extract: false,
+                }],
+                health_check: Some(Box::new(gleaner_protocol::health::HealthCheck {
+                    probe: gleaner_protocol::health::Probe::Command(Command::default()),
+                    delay: Duration::from_secs(1),
+                    interval: Duration::from_secs(2),
+                    timeout: Some(Duration::from_secs(3)),
+                    grace: Duration::from_secs(4),
+                    most_failures: 5,
+                })),
             },
             user: User {
                 name: "ann".into(),
@@ -77,6 +91,7 @@ fn update(exit: Option<Exit>) -> ToMaster {
             exit,
             peak_mem_bytes: Some(0),
             from_executor: Some(vec![0xff].into()),
+            healthy: Some(false),
             ..status
         },
         applied: Some(Applied {
@@ -104,6 +119,7 @@ fn messages_to_the_master_survive() {
             largest_pool: size(2),
             estimator: "estimator".into(),
             isolation: "isolation".into(),
+            features: gleaner_protocol::features::all(),
         },
         pool: Some(Size::default()),
         outlook: Some(gleaner_protocol::link::Outlook::default()),
