@@ -35,6 +35,10 @@ pub struct Config {
     pub attributes: Vec<Attribute>,
     pub lend_only: bool,
     pub allow_root: bool,
+    /// A task that runs as root keeps root's capabilities, and is not confined.
+    pub privileged_root: bool,
+    /// Kept from a task that runs as root, as the state directory is: credentials, a master's state.
+    pub secrets: Vec<PathBuf>,
     pub estimator: EstimatorConfig,
     pub sample_interval: Duration,
     /// How much of a task's output is kept, both streams together.
@@ -90,6 +94,8 @@ impl Config {
             attributes: Vec::new(),
             lend_only: false,
             allow_root: false,
+            privileged_root: false,
+            secrets: Vec::new(),
             estimator: EstimatorConfig::default(),
             sample_interval: Duration::from_secs(1),
             output_limit_bytes: 64 * MIB,

@@ -108,6 +108,7 @@ pub async fn start(config: Config) -> Result<Agent, StartError> {
     agent.spawn_thread("gleaner-tiers", lending::tiers::run)?;
     agent.spawn_thread("gleaner-drift", drift::run)?;
     agent.spawn_thread("gleaner-collect", disk::collector::run)?;
+    agent.spawn_thread("gleaner-quota", disk::quota::run)?;
 
     let (enrolled, newcomers) = mpsc::unbounded_channel();
     agent

@@ -1,10 +1,12 @@
 //! What the agent's threads and tasks share.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use gleaner_isolator::Isolator;
+use gleaner_protocol::ids::ContainerId;
 use gleaner_protocol::link::Outlook;
 use gleaner_protocol::size::Size;
 use tokio::sync::watch;
@@ -35,6 +37,8 @@ pub(crate) struct Node {
     pub journal: Journal,
     /// As the master last said. A change rings the sampler's and the watchdog's bells.
     pub paused: AtomicBool,
+    /// What each running container's sandbox and `TMPDIR` were last found to take.
+    pub sandbox_bytes: Mutex<BTreeMap<ContainerId, u64>>,
     pub bells: Bells,
     /// The origin of the times in measurements.
     pub started: Instant,
@@ -47,6 +51,7 @@ pub(crate) struct Bells {
     pub tiers: Bell,
     pub watchdog: Bell,
     pub collector: Bell,
+    pub quota: Bell,
     pub drift: Bell,
 }
 
@@ -57,6 +62,7 @@ impl Bells {
             &self.tiers,
             &self.watchdog,
             &self.collector,
+            &self.quota,
             &self.drift,
         ] {
             bell.close();

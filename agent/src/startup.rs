@@ -108,6 +108,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         disk_shortage: Mutex::default(),
         journal: crate::journal::Journal::default(),
         paused: false.into(),
+        sandbox_bytes: Mutex::default(),
         bells: Bells::default(),
         started,
     };

@@ -45,6 +45,7 @@ pub async fn agent(args: AgentArgs) -> Result<u8> {
     let mut config = agent_config(state_dir, args.listen, &args.common, args.settings)?;
     let credential = args.credential.as_deref().map(Credential::read).transpose();
     config.credential = credential.map_err(|error| UsageError(error.into()))?;
+    config.secrets.extend(args.credential);
     config.masters = args.master;
     if config.masters.is_empty() {
         let expected = || MasterAddress::Unix(dial::default_socket());
@@ -108,6 +109,8 @@ impl Both {
         master: gleaner_master::Config,
         mut agent: gleaner_agent::Config,
     ) -> Result<Self> {
+        agent.secrets.push(master.state_dir.clone());
+        agent.secrets.extend(master.credentials.clone());
         let master = gleaner_master::start(master).await?;
         agent.masters = vec![MasterAddress::Unix(master.socket().to_owned())];
         match gleaner_agent::start(agent).await {
@@ -233,6 +236,7 @@ fn agent_config(
     config.resources = settings.resources;
     config.lend_only = settings.lend_only;
     config.allow_root = settings.allow_root;
+    config.privileged_root = settings.privileged_root;
     set(&mut config.attributes, settings.attributes);
     config.hostname = settings.hostname;
     set(&mut config.placement, settings.placement);

@@ -51,6 +51,8 @@ pub struct Container {
     meter: Mutex<GroupMeter>,
     /// Set if this process started the supervisor, and so has to reap it.
     supervisor: Mutex<Option<Child>>,
+    /// Held during a health check, whose process joins the cgroup. Set once none may start.
+    closed: Mutex<bool>,
 }
 
 impl Container {
@@ -72,6 +74,7 @@ impl Container {
             lifeline: records.lifeline()?,
             records,
             supervisor: Mutex::new(None),
+            closed: Mutex::new(false),
         })
     }
 
@@ -130,11 +133,13 @@ impl Container {
     pub fn destroy(&self) -> Result<()> {
         let step = Duration::from_millis(100);
         let unsupervised = waiting::until(SUPERVISOR_PATIENCE, || {
+            let closed = self.closed.try_lock().map(|mut it| *it = true).is_ok();
             self.kill()?;
-            Ok(self
-                .lifeline
-                .as_ref()
-                .is_none_or(|lifeline| lifeline.is_cut_within(step)))
+            Ok(closed
+                && self
+                    .lifeline
+                    .as_ref()
+                    .is_none_or(|lifeline| lifeline.is_cut_within(step)))
         })?;
         if !unsupervised {
             return Err(Error::Unworkable(format!(
@@ -148,6 +153,14 @@ impl Container {
         }
         lock(&self.meter).close();
         self.cgroup.remove()
+    }
+
+    pub(crate) fn while_open<T>(&self, visit: impl FnOnce() -> Result<T>) -> Result<T> {
+        let closed = lock(&self.closed);
+        if *closed {
+            return Err(Error::Unworkable(format!("{} has ended", self.name)));
+        }
+        visit()
     }
 
     fn is_supervised(&self) -> bool {

@@ -6,6 +6,7 @@ mod upkeep;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -14,12 +15,12 @@ use nix::unistd::Pid;
 pub use self::resize::Resized;
 use crate::cgroup::{Cgroup, Hierarchies, Knob, Repairs, SMALLEST_QUOTA_MILLICPUS};
 use crate::container::{Container, Launch};
-use crate::error::{Error, Result};
+use crate::error::{Attempt, Error, Result};
 use crate::kernel::KernelRoot;
 use crate::placement::{Layout, Placement, Plan, Tier};
 use crate::readings::{Capacity, GroupMeter, Headroom, Sample, Scope, ScopeMeter};
 use crate::records::{Records, State};
-use crate::supervisor::Spec;
+use crate::supervisor::{Check, Probe, Spec, Verdict};
 use crate::tiers::{CpuSettings, MemoryCeiling};
 use crate::waiting::lock;
 use crate::{output, protections};
@@ -200,6 +201,24 @@ impl Isolator {
             .inspect_err(|_| drop(clear()))
     }
 
+    /// Tries `probe` inside a running container, with the surroundings and the command of `like`.
+    /// It blocks for up to `timeout`. An error says nothing about the task's health.
+    pub fn check(
+        &self,
+        container: &Container,
+        like: &Launch,
+        probe: Probe,
+        timeout: Option<Duration>,
+    ) -> Result<Verdict> {
+        let spec = self.spec(like, &container.cgroup);
+        let check = Check {
+            spec,
+            probe,
+            timeout,
+        };
+        container.while_open(|| check.run().attempt("run a health check for", &like.dir))
+    }
+
     /// Finds a container again after a restart, whatever is left of it.
     pub fn attach(&self, name: &str, tier: Tier, dir: &Path) -> Result<Container> {
         Container::attach(
@@ -272,7 +291,14 @@ impl Isolator {
         output::create(&launch.dir)?;
         let container = self.attach(&launch.name, launch.tier, &launch.dir)?;
         *lock(&container.limits) = Some(launch.limits);
-        let spec = Spec {
+        let spec = self.spec(launch, cgroup);
+        container.adopt(spec.spawn(&launch.dir, lifeline)?);
+        Ok(container)
+    }
+
+    fn spec(&self, launch: &Launch, cgroup: &Cgroup) -> Spec {
+        let revocable = launch.tier == Tier::Revocable;
+        Spec {
             command: launch.command.clone(),
             container: cgroup.clone(),
             supervisors: self.layout.supervisors.clone(),
@@ -281,9 +307,7 @@ impl Isolator {
             open_files: self.open_files,
             output_limit_bytes: launch.output_limit_bytes,
             follower_expected: launch.follower_expected,
-        };
-        container.adopt(spec.spawn(&launch.dir, lifeline)?);
-        Ok(container)
+        }
     }
 }
 

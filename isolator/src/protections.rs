@@ -5,6 +5,8 @@ use std::path::Path;
 use crate::cgroup::{Controller, Hierarchies};
 use crate::kernel;
 use crate::placement::{Layout, Placement, Tier};
+use crate::supervisor::confine;
+use crate::users::effective_uid;
 
 /// Whether the idle class yields to the host's services, which it does only for siblings.
 pub(crate) fn tiers_are_siblings_of_services(layout: &Layout, hierarchies: &Hierarchies) -> bool {
@@ -75,6 +77,10 @@ pub(crate) fn warnings(layout: &Layout, siblings: bool) -> Vec<String> {
             has_cpu && !siblings,
             "the tiers are not siblings of the host's services, so the idle class does not yield to those; \
              on a busy machine revocable tasks are held to the pool by quota",
+        ),
+        (
+            effective_uid() == 0 && !confine::is_possible(),
+            "mount namespaces are forbidden here: a task that runs as root can reach the agent's state and its own cgroup files",
         ),
         (
             in_agents_unit,

@@ -34,6 +34,7 @@
 mod harness;
 mod auth;
 mod batches;
+mod confinement;
 mod demo;
 mod flags;
 mod harm;
@@ -63,6 +64,7 @@ fn main() -> ExitCode {
     all.extend(harness::self_tests::tests());
     all.extend(auth::tests());
     all.extend(batches::tests());
+    all.extend(confinement::tests());
     all.extend(demo::tests());
     all.extend(flags::tests());
     all.extend(harm::tests());

@@ -170,6 +170,10 @@ impl Machine for Simulated {
 
     async fn close_sandbox(&self, _: ContainerId) {}
 
+    fn start_check(&self, _: Arc<Self::Handle>, _: Record) {
+        unreachable!("no simulated task has a health check");
+    }
+
     async fn store(&self, record: Record) -> Result<(), String> {
         self.call(|kernel| kernel.store(record)).await
     }

@@ -1,6 +1,8 @@
 //! What the agent keeps on disk. All of it blocks.
 
 pub(crate) mod collector;
+mod measure;
+pub(crate) mod quota;
 mod remove;
 mod sandbox;
 mod space;

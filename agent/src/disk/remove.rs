@@ -15,7 +15,7 @@ use nix::sys::stat::{FchmodatFlags, Mode, fchmod, fchmodat, fstat};
 use nix::unistd::{UnlinkatFlags, setfsgid, setfsuid, unlinkat};
 use uuid::Uuid;
 
-const DIRECTORY: OFlag = OFlag::O_DIRECTORY
+pub(super) const DIRECTORY: OFlag = OFlag::O_DIRECTORY
     .union(OFlag::O_NOFOLLOW)
     .union(OFlag::O_CLOEXEC);
 
@@ -115,7 +115,7 @@ fn acts_as_root() -> bool {
     setfsuid(u32::MAX.into()).is_root()
 }
 
-fn open_on_same_mount(parent: &OwnedFd, name: &CStr) -> nix::Result<OwnedFd> {
+pub(super) fn open_on_same_mount(parent: &OwnedFd, name: &CStr) -> nix::Result<OwnedFd> {
     match openat2(
         parent,
         name,
@@ -136,7 +136,7 @@ fn open_on_same_mount(parent: &OwnedFd, name: &CStr) -> nix::Result<OwnedFd> {
     }
 }
 
-fn names(dir: &OwnedFd) -> nix::Result<Vec<CString>> {
+pub(super) fn names(dir: &OwnedFd) -> nix::Result<Vec<CString>> {
     Dir::openat(dir, ".", DIRECTORY, Mode::empty())?
         .into_iter()
         .map(|entry| entry.map(|entry| entry.file_name().to_owned()))

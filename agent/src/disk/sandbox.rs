@@ -62,6 +62,11 @@ impl Sandboxes {
         Ok(sandbox)
     }
 
+    pub fn find(&self, id: &ContainerId) -> Option<Sandbox> {
+        let mut places = self.roots().into_iter().map(|root| sandbox_in(&root, id));
+        places.find(|sandbox| sandbox.dir.exists())
+    }
+
     /// Removes `TMPDIR`, and the sandbox if the task left nothing in it.
     pub fn close(&self, id: &ContainerId) -> Result<(), DiskError> {
         self.roots()

@@ -103,6 +103,7 @@ mod tests {
             Size::default()
         };
         room.admit(Holding {
+            disk_bytes: 0,
             mem_limit_bytes: None,
             tier,
             size,

@@ -91,6 +91,10 @@ impl<M: Machine> Driver<M> {
             // destruction, serves a short task's start and its end.
             return Some(self.destroy().await);
         }
+        if let (true, Some(handle)) = (wanted(Effect::Check), self.handle.clone()) {
+            let record = self.lifecycle.record().clone();
+            self.machine.start_check(handle, record);
+        }
         if wanted(Effect::Kill) {
             self.kill().await;
         }

@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use gleaner_isolator::{self as isolator, Account, Launch, Tier};
-use gleaner_protocol::ids::AgentId;
-use gleaner_protocol::task::Container;
+use gleaner_protocol::task::{Container, Download};
 use gleaner_protocol::text::OsText;
 
 use super::admission::Room;
@@ -21,12 +20,7 @@ const DEFAULT_UMASK: u32 = 0o022;
 
 pub(super) fn launch(node: &Node, record: &Record) -> Result<isolator::Container, Refusal> {
     let (container, holding) = (&record.desired, record.holding());
-    let rules = UserRules {
-        agent_uid: isolator::effective_uid(),
-        allow_root: node.config.allow_root,
-        local_master_uid: record.origin.local_master_uid,
-    };
-    let account = rules.resolve(&container.task.user)?;
+    let account = account(node, record)?;
 
     if let Some(why) = shortage(&node.sandboxes.roots()) {
         node.bells.collector.ring();
@@ -45,20 +39,39 @@ pub(super) fn launch(node: &Node, record: &Record) -> Result<isolator::Container
         .sandboxes
         .make(&container.id, &account.credentials)
         .map_err(|error| refusal(error.is_disk_full(), error))?;
-    let launch = Launch {
+    let launch = describe(node, record, account, &sandbox);
+    node.isolator
+        .launch(&launch)
+        .map_err(|error| refusal(error.is_disk_full(), error))
+}
+
+pub(super) fn account(node: &Node, record: &Record) -> Result<Account, Refusal> {
+    let rules = UserRules {
+        agent_uid: isolator::effective_uid(),
+        allow_root: node.config.allow_root,
+        local_master_uid: record.origin.local_master_uid,
+    };
+    rules.resolve(&record.desired.task.user)
+}
+
+pub(super) fn describe(
+    node: &Node,
+    record: &Record,
+    account: Account,
+    sandbox: &Sandbox,
+) -> Launch {
+    let container = &record.desired;
+    Launch {
         name: container.id.to_string(),
-        tier: holding.tier,
+        tier: record.tier,
         dir: node
             .state
             .run_dir(&container.id, container.task.keep_output),
         limits: limits(record, &node.config),
-        command: command(container, &node.state.identity.agent_id, account, &sandbox),
+        command: command(node, container, account, sandbox),
         output_limit_bytes: node.config.output_limit_bytes,
         follower_expected: container.task.follower_expected,
-    };
-    node.isolator
-        .launch(&launch)
-        .map_err(|error| refusal(error.is_disk_full(), error))
+    }
 }
 
 pub(crate) fn limits(record: &Record, config: &Config) -> isolator::Limits {
@@ -71,6 +84,15 @@ pub(crate) fn limits(record: &Record, config: &Config) -> isolator::Limits {
         quota_millicpus: applied.limits.millicpus,
         mem_bytes: memory_limit(&applied),
         pids: Some(config.max_pids),
+    }
+}
+
+fn download(download: &Download) -> isolator::Download {
+    isolator::Download {
+        source: download.source.clone(),
+        destination: download.destination.clone(),
+        executable: download.executable,
+        extract: download.extract,
     }
 }
 
@@ -99,12 +121,12 @@ fn room(node: &Node) -> Room {
 }
 
 fn command(
+    node: &Node,
     container: &Container,
-    agent_id: &AgentId,
     account: Account,
     sandbox: &Sandbox,
 ) -> isolator::Command {
-    let command = &container.task.command;
+    let (command, agent_id) = (&container.task.command, &node.state.identity.agent_id);
     let os = |text: &OsText| text.as_os_str().to_owned();
     let variable = |(name, value): (&str, OsString)| (OsString::from(name), value);
     let defaults = [
@@ -144,5 +166,12 @@ fn command(
             .map_or_else(|| sandbox.dir.clone(), |dir| PathBuf::from(os(dir))),
         umask: command.umask.unwrap_or(DEFAULT_UMASK),
         user: account.credentials,
+        privileged: node.config.privileged_root,
+        hidden: [&node.config.state_dir]
+            .into_iter()
+            .chain(&node.config.secrets)
+            .filter_map(|path| std::path::absolute(path).ok())
+            .collect(),
+        downloads: command.downloads.iter().map(download).collect(),
     }
 }

@@ -4,14 +4,18 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gleaner_isolator::State;
 use gleaner_protocol::link::{Applied, Update};
-use gleaner_protocol::task::{Container, Goal, Status, TaskState};
+use gleaner_protocol::task::{Container, Goal, Reason, Status, TaskState};
 use gleaner_protocol::time::Timestamp;
 
+use super::health::{Checked, Finding, Health};
 use super::outcome::{self, End, Refusal};
 use super::record::{Record, StopCause, Stopping};
 
 /// The longest that a task can hold up the end of `gleaner up`.
 pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+
+/// No change of health is reported behind this many unacknowledged updates.
+const MOST_WAITING: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
@@ -21,6 +25,9 @@ pub(crate) enum Event {
     Refused(Refusal),
     /// QoS is killing the container, for these readings.
     Preempted(String),
+    /// The answer to [`Effect::Check`].
+    Checked(Checked),
+    OverDisk(String),
     Shutdown,
     TimePassed,
     /// The answer to [`Effect::Destroy`].
@@ -35,6 +42,8 @@ pub(crate) enum Effect {
     /// Write the record, and only then send the updates in it.
     Store,
     Launch,
+    /// Start a health check, and go on meanwhile.
+    Check,
     Terminate,
     Kill,
     /// End every process, and remove the cgroup and `TMPDIR`.
@@ -63,6 +72,7 @@ pub(crate) struct Lifecycle {
     record: Record,
     phase: Phase,
     rebooted: bool,
+    health: Health,
     effects: Vec<Effect>,
 }
 
@@ -78,6 +88,7 @@ impl Lifecycle {
             },
             rebooted: record.origin.host_key != host_key,
             record,
+            health: Health::default(),
             effects: Vec::new(),
         };
         lifecycle.follow_goal(now);
@@ -99,6 +110,11 @@ impl Lifecycle {
             Event::Observed(state) if self.is_live() => self.observe(now, state),
             Event::Refused(refusal) if self.is_live() => self.end(End::Refused(refusal)),
             Event::Preempted(why) => self.stop(now, StopCause::Preempted(why), Duration::ZERO),
+            Event::Checked(result) => self.note_health(now, result),
+            Event::OverDisk(why) if self.record.stopping.is_none() => {
+                self.stop(now, StopCause::OverDisk(why), Duration::ZERO);
+            }
+            Event::OverDisk(_) => {}
             Event::Shutdown => {
                 let grace = self.record.desired.task.grace.min(SHUTDOWN_GRACE);
                 self.stop(now, StopCause::Shutdown, grace);
@@ -112,6 +128,12 @@ impl Lifecycle {
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
+        let check = self.health.next_check(&self.record);
+        let check = check.filter(|_| matches!(self.phase, Phase::Live(_)));
+        self.stop_deadline().into_iter().chain(check).min()
+    }
+
+    fn stop_deadline(&self) -> Option<Timestamp> {
         match (&self.phase, &self.record.stopping) {
             (Phase::Live(Signalled::Killed), _) => None,
             (Phase::Live(_), Some(stopping)) => Some(stopping.kill_at),
@@ -235,9 +257,36 @@ impl Lifecycle {
         }
     }
 
+    fn note_health(&mut self, now: Timestamp, result: Checked) {
+        let finding = self.health.judge(now, &self.record, result);
+        let (healthy, message) = match finding.filter(|_| self.is_live()) {
+            None => return,
+            Some(Finding::Healthy) => (true, String::new()),
+            Some(Finding::Unhealthy(why)) => (false, format!("its health check failed: {why}")),
+            Some(Finding::Hopeless(why)) => {
+                self.record.healthy = Some(false);
+                return self.stop(
+                    now,
+                    StopCause::Unhealthy(why),
+                    self.record.desired.task.grace,
+                );
+            }
+        };
+        // With the master away, a flapping task's news waits for a later check.
+        if self.record.healthy != Some(healthy) && self.record.unacknowledged.len() < MOST_WAITING {
+            self.record.healthy = Some(healthy);
+            self.report(
+                Status::new(TaskState::Running, now).because(Reason::HealthChecked, message),
+            );
+        }
+    }
+
     fn converge(&mut self, now: Timestamp) {
-        if self.record.stopping.is_none() && self.next_deadline().is_some_and(|time| time <= now) {
+        if self.record.stopping.is_none() && self.stop_deadline().is_some_and(|time| time <= now) {
             self.stop(now, StopCause::TimedOut, self.record.desired.task.grace);
+        }
+        if matches!(self.phase, Phase::Live(_)) && self.health.is_due(now, &self.record) {
+            self.effects.push(Effect::Check);
         }
         let (Phase::Live(signalled), Some(stopping)) = (&mut self.phase, &self.record.stopping)
         else {
@@ -278,7 +327,10 @@ impl Lifecycle {
         }
     }
 
-    fn report(&mut self, status: Status) {
+    fn report(&mut self, mut status: Status) {
+        if !status.state.is_terminal() {
+            status.healthy = status.healthy.or(self.record.healthy);
+        }
         self.record.last_sequence += 1;
         self.record.unacknowledged.push(Update {
             container_id: self.record.desired.id.clone(),

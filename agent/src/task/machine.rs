@@ -7,7 +7,10 @@ use gleaner_isolator::{self as isolator, State};
 use gleaner_protocol::ids::ContainerId;
 use gleaner_protocol::time::Timestamp;
 
+use super::check::check;
+use super::health::Checked;
 use super::launch::launch;
+use super::lifecycle::Event;
 use super::outcome::Refusal;
 use super::record::Record;
 use super::registry::Registry;
@@ -33,6 +36,8 @@ pub trait Machine {
     async fn state(&self, handle: Arc<Self::Handle>) -> Result<State, String>;
 
     async fn launch(&self, record: Record) -> Result<Self::Handle, Refusal>;
+    /// The result comes through the container's inbox.
+    fn start_check(&self, handle: Arc<Self::Handle>, record: Record);
     async fn terminate(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
     async fn kill(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
     async fn destroy(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
@@ -101,6 +106,21 @@ impl Machine for ThisMachine {
 
     async fn launch(&self, record: Record) -> Result<Self::Handle, Refusal> {
         self.node.blocking(move |node| launch(node, &record)).await
+    }
+
+    fn start_check(&self, handle: Arc<Self::Handle>, record: Record) {
+        let (node, id) = (Arc::clone(&self.node), record.desired.id.clone());
+        let run = move || {
+            let result = Event::Checked(check(&node, &handle, &record));
+            node.registry.pass_on(&record.desired.id, result);
+        };
+        // Not one of the runtime's threads, whose shutdown would wait for a slow check.
+        let thread = std::thread::Builder::new().name("gleaner-check".to_owned());
+        if thread.spawn(run).is_err() {
+            self.node
+                .registry
+                .pass_on(&id, Event::Checked(Checked::Void));
+        }
     }
 
     async fn terminate(&self, handle: Arc<Self::Handle>) -> Result<(), String> {

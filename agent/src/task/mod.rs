@@ -1,9 +1,11 @@
 //! Containers, from the master's desire to the last acknowledgement.
 
 mod admission;
+mod check;
 pub(crate) mod driver;
 #[cfg(test)]
 mod examples;
+mod health;
 mod launch;
 mod lifecycle;
 mod machine;

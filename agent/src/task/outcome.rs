@@ -132,6 +132,11 @@ fn stopped(now: Timestamp, record: &Record, cause: &StopCause, end: &End) -> Sta
             status(TaskState::Failed)
                 .because(Reason::TimedOut, format!("timed out after {timeout}"))
         }
+        StopCause::Unhealthy(why) => Status {
+            healthy: Some(false),
+            ..status(TaskState::Killed).because(Reason::HealthChecked, why)
+        },
+        StopCause::OverDisk(why) => status(TaskState::Failed).because(Reason::DiskLimit, why),
         StopCause::Preempted(why) => status(TaskState::Gone).because(Reason::Preempted, why),
         StopCause::Shutdown => status(TaskState::Gone)
             .because(Reason::AgentRestarted, "gleaner was stopped on its host"),

@@ -2,8 +2,8 @@
 
 use gleaner_isolator::Tier;
 use gleaner_protocol::link::{Applied, Update};
-use gleaner_protocol::resources::Resources;
-use gleaner_protocol::size::Size;
+use gleaner_protocol::resources::{Resource, Resources};
+use gleaner_protocol::size::{MIB, Size};
 use gleaner_protocol::task::Container;
 use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,9 @@ pub struct Record {
     pub started_at: Option<Timestamp>,
     pub stopping: Option<Stopping>,
     pub peak_mem_bytes: Option<u64>,
+    /// As last reported.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub healthy: Option<bool>,
     pub last_sequence: u64,
     pub unacknowledged: Vec<Update>,
     /// The terminal update has been made.
@@ -44,6 +47,8 @@ pub struct Stopping {
 pub enum StopCause {
     Requested,
     TimedOut,
+    Unhealthy(String),
+    OverDisk(String),
     /// With the readings behind it.
     Preempted(String),
     Shutdown,
@@ -64,6 +69,7 @@ impl Record {
             started_at: None,
             stopping: None,
             peak_mem_bytes: None,
+            healthy: None,
             last_sequence: 0,
             unacknowledged: Vec::new(),
             ended: false,
@@ -83,9 +89,21 @@ impl Record {
             tier: self.tier,
             size: resources.size(),
             regular: resources.regular().size(),
+            disk_bytes: sandbox_disk_bytes(resources),
             mem_limit_bytes: super::outcome::memory_limit(&self.desired),
         }
     }
+}
+
+/// The disk that is not in a volume.
+pub(crate) fn sandbox_disk_bytes(resources: &Resources) -> u64 {
+    let is_plain = |it: &Resource| {
+        it.disk
+            .as_ref()
+            .is_none_or(|disk| disk.persistence.is_none())
+    };
+    let thousandths = resources.filter(is_plain).quantities().get("disk");
+    thousandths.saturating_mul(MIB) / 1000
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,5 +112,6 @@ pub struct Holding {
     pub size: Size,
     /// The part of `size` that is not from the pool.
     pub regular: Size,
+    pub disk_bytes: u64,
     pub mem_limit_bytes: Option<u64>,
 }

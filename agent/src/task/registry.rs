@@ -265,6 +265,24 @@ impl<H> Registry<H> {
         live.map(|(id, _)| id.clone()).collect()
     }
 
+    pub fn holdings_by_id(&self) -> Vec<(ContainerId, Holding)> {
+        let table = lock(&self.table);
+        let entries = table.entries.iter();
+        entries
+            .filter_map(|(id, it)| Some((id.clone(), it.holding?)))
+            .collect()
+    }
+
+    pub fn stop_over_disk(&self, id: &ContainerId, why: String) {
+        self.pass_on(id, Event::OverDisk(why));
+    }
+
+    pub(super) fn pass_on(&self, id: &ContainerId, event: Event) {
+        if let Some(entry) = lock(&self.table).entries.get(id) {
+            entry.tell(event);
+        }
+    }
+
     pub fn handles(&self) -> Vec<Arc<H>> {
         let table = lock(&self.table);
         let entries = table.entries.values();

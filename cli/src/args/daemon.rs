@@ -139,6 +139,9 @@ pub struct AgentSettings {
     /// Let tasks from other hosts and from frameworks run as root
     #[arg(long, switch())]
     pub allow_root: bool,
+    /// Let tasks that run as root keep its capabilities, and see the agent's state
+    #[arg(long, switch())]
+    pub privileged_root: bool,
     /// Labels for frameworks, as in 'rack:a;zone:1'
     #[arg(long, value_name = "PAIRS", value_parser = parse_attributes)]
     pub attributes: Option<Attributes>,

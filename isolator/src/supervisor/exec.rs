@@ -15,19 +15,22 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Gid, Uid, execve};
 
+use super::confine;
 use super::detach::restore_default_signals;
 use super::spec::{Command, Spec};
 use crate::kernel;
-use crate::records::{LaunchFailure, LaunchFailureKind as Kind, Records};
+use crate::records::{LaunchFailure, LaunchFailureKind as Kind};
 use crate::users::{Credentials, effective_uid};
 
 const PATH_IF_UNSET: &str = "/bin:/usr/bin";
 
 /// Turns this process into the task. It returns only with the reason why it could not.
+/// `before_exec` runs with no more than the task's rights.
 pub(super) fn become_task(
     spec: &Spec,
-    records: &Records,
+    is_wanted: impl FnOnce() -> bool,
     pipes: &[OwnedFd; 2],
+    before_exec: impl FnOnce() -> Result<(), LaunchFailure>,
 ) -> Result<Infallible, LaunchFailure> {
     let command = &spec.command;
     unistd::setsid().map_err(failed("start a session"))?;
@@ -53,7 +56,7 @@ pub(super) fn become_task(
 
     let joined = spec.container.join();
     // After the join, so that whoever cancels first and signals second cannot miss the task.
-    if !records.is_wanted() {
+    if !is_wanted() {
         return Err(LaunchFailure {
             kind: Kind::Cancelled,
             message: "it was stopped before it started".into(),
@@ -71,7 +74,18 @@ pub(super) fn become_task(
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft.min(hard), hard))
             .map_err(failed("limit open files"))?;
     }
+    let is_root = command.user.uid == 0;
+    let keeps_powers = is_root && command.privileged;
+    if is_root && !keeps_powers {
+        confine::restrict_view(&command.hidden).map_err(LaunchFailure::other)?;
+    }
+    if !keeps_powers {
+        confine::empty_bounding_set();
+    }
     become_user(&command.user).map_err(failed(&format!("become uid {}", command.user.uid)))?;
+    if !keeps_powers {
+        confine::clear_capabilities().map_err(failed("drop capabilities"))?;
+    }
     umask(Mode::from_bits_truncate(command.umask & 0o777));
     unistd::chdir(&command.workdir).map_err(|errno| LaunchFailure {
         kind: Kind::NoDirectory,
@@ -85,6 +99,7 @@ pub(super) fn become_task(
     SigSet::empty()
         .thread_set_mask()
         .map_err(failed("unblock signals"))?;
+    before_exec()?;
     Err(run(command, argv, &environment))
 }
 

@@ -2,12 +2,17 @@
 //!
 //! It lives outside the task's limits and outlives the agent.
 
+mod archive;
+mod check;
+pub(crate) mod confine;
 mod detach;
+mod download;
 mod exec;
 mod holder;
 mod pump;
 mod spec;
 mod watch;
+mod web;
 
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
@@ -21,6 +26,9 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Gid, Uid, fchown, fork};
 
+pub(crate) use self::check::Check;
+pub use self::check::{Probe, Verdict};
+pub use self::download::Download;
 pub(crate) use self::holder::Holder;
 use self::pump::Pump;
 pub use self::spec::Command;
@@ -46,7 +54,13 @@ pub fn main() -> ExitCode {
     {
         return holder::hold();
     }
-    let Some(spec) = read_spec() else {
+    if std::env::args_os()
+        .nth(2)
+        .is_some_and(|argument| argument == check::ARGUMENT)
+    {
+        return check::main();
+    }
+    let Some(spec) = read_stdin::<Spec>() else {
         eprintln!("gleaner: {SUBCOMMAND} is for the agent's own use");
         return ExitCode::from(2);
     };
@@ -73,7 +87,7 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn read_spec() -> Option<Spec> {
+fn read_stdin<T: serde::de::DeserializeOwned>() -> Option<T> {
     let mut stdin = io::stdin();
     if io::IsTerminal::is_terminal(&stdin) {
         return None;
@@ -109,7 +123,20 @@ fn start(spec: &Spec, records: &Records) -> Result<Watch> {
             Ok(Watch::new(child, signals, report, [stdout, stderr], oom))
         }
         ForkResult::Child => {
-            let Err(failure) = exec::become_task(spec, records, &[stdout_end, stderr_end]);
+            let fetch = || {
+                let Command {
+                    downloads, workdir, ..
+                } = &spec.command;
+                for download in downloads {
+                    download.fetch_into(workdir).map_err(LaunchFailure::other)?;
+                }
+                if !downloads.is_empty() {
+                    let _ = report_end.write_all(watch::FETCHED);
+                }
+                Ok(())
+            };
+            let output = [stdout_end, stderr_end];
+            let Err(failure) = exec::become_task(spec, || records.is_wanted(), &output, fetch);
             let _ = report_end.write_all(&serde_json::to_vec(&failure).unwrap_or_default());
             // SAFETY: it ends the process without running what belongs to the parent.
             unsafe { libc::_exit(127) }

@@ -10,7 +10,7 @@ use std::process::{self, Child, Stdio};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
-use super::SUBCOMMAND;
+use super::{Download, SUBCOMMAND};
 use crate::cgroup::Cgroup;
 use crate::error::{Attempt, Result};
 use crate::users::Credentials;
@@ -33,6 +33,11 @@ pub struct Command {
     pub umask: u32,
     /// An agent that is not root can give only its own uid.
     pub user: Credentials,
+    /// Root keeps its capabilities, and sees the host as it is.
+    pub privileged: bool,
+    /// Files and directories in which root may otherwise see only what any user can.
+    pub hidden: Vec<PathBuf>,
+    pub downloads: Vec<Download>,
 }
 
 /// A path need not be UTF-8, which is all that serde allows it.
@@ -71,17 +76,21 @@ impl Spec {
     /// argument; the lifeline is its stdout, so that it is held from the first instant.
     pub fn spawn(&self, dir: &Path, lifeline: File) -> Result<Child> {
         let spawn = || {
-            let mut spec = File::from(memfd_create(c"gleaner-spec", MFdFlags::MFD_CLOEXEC)?);
-            spec.write_all(&serde_json::to_vec(self)?)?;
-            spec.rewind()?;
             own_binary()
                 .current_dir(dir)
-                .stdin(spec)
+                .stdin(in_memory(self)?)
                 .stdout(lifeline)
                 .spawn()
         };
         spawn().attempt("start a supervisor in", dir)
     }
+}
+
+pub(super) fn in_memory(value: &impl Serialize) -> std::io::Result<File> {
+    let mut file = File::from(memfd_create(c"gleaner-spec", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(&serde_json::to_vec(value)?)?;
+    file.rewind()?;
+    Ok(file)
 }
 
 pub(super) fn own_binary() -> process::Command {

@@ -13,6 +13,9 @@ use super::spec::Spec;
 use crate::cgroup::OomWatch;
 use crate::records::{Ending, Exit, LaunchFailure, Lifeline, Oom, Outcome, Records};
 
+/// What a task with downloads reports once it has them. Death closes the pipe as `exec` does.
+pub(super) const FETCHED: &[u8] = b"\n";
+
 pub(super) struct Watch {
     main: Pid,
     signals: SignalFd,
@@ -62,7 +65,7 @@ impl Watch {
         let exit = loop {
             let ready = self.wait();
             if ready.report {
-                self.read_report(records);
+                self.read_report(spec, records);
             }
             for (pump, readable) in self.pumps.iter_mut().zip(ready.pumps) {
                 if readable || pump.retry_within().is_some() {
@@ -80,13 +83,13 @@ impl Watch {
             }
         };
         let ended_at = SystemTime::now();
-        self.read_report(records);
+        self.read_report(spec, records);
         kill_all(spec);
         self.read_signals(spec, records);
         self.pumps.into_iter().for_each(Pump::finish);
         let outcome = match self.failure {
-            Some(failure) => Outcome::LaunchFailed(failure),
-            None => Outcome::Ended(Ending {
+            Some(failure) if self.oom.is_none() => Outcome::LaunchFailed(failure),
+            _ => Outcome::Ended(Ending {
                 exit,
                 oom: self.oom,
                 started_at: self.started_at,
@@ -126,13 +129,18 @@ impl Watch {
         }
     }
 
-    fn read_report(&mut self, records: &Records) {
+    fn read_report(&mut self, spec: &Spec, records: &Records) {
         let Some(mut report) = self.report.take() else {
             return;
         };
         let mut text = Vec::new();
         let _ = report.read_to_end(&mut text);
-        if text.is_empty() {
+        if text.is_empty() && !spec.command.downloads.is_empty() {
+            self.failure = Some(LaunchFailure::other("it was killed during its downloads"));
+        } else if text.is_empty() || text == FETCHED {
+            if text == FETCHED {
+                self.started_at = SystemTime::now();
+            }
             // Without the mark the task stays "starting" until it ends, and still runs.
             let _ = records.mark_running(self.started_at);
             Lifeline::tug(stdout());

@@ -56,6 +56,9 @@ impl Bench {
                 environment: vec![("PATH".into(), "/usr/bin:/bin".into())],
                 workdir: self.dir.path().into(),
                 umask: 0o022,
+                privileged: false,
+                hidden: Vec::new(),
+                downloads: Vec::new(),
                 user: Account::by_uid(gleaner_isolator::effective_uid())
                     .unwrap()
                     .unwrap()

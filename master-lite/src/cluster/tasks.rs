@@ -9,7 +9,7 @@ use std::time::Duration;
 use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId};
 use gleaner_protocol::link::{self, Applied, ToAgent};
 use gleaner_protocol::resources::Resources;
-use gleaner_protocol::task::{Container, Goal, Status, TaskState};
+use gleaner_protocol::task::{Container, Goal, Reason, Status, TaskState};
 use gleaner_protocol::text::OsText;
 use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ use crate::scheduler::{Event, TaskRef, Update};
 const FIRST_RESEND: Duration = Duration::from_secs(10);
 const LAST_RESEND: Duration = Duration::from_secs(600);
 const COMPLETED_KEPT: usize = 1000;
+const MOST_HEALTH_WAITING: usize = 8;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Task {
@@ -269,6 +270,13 @@ impl Cluster {
             });
         if listens {
             let uuid = uuid::Builder::from_random_bytes(self.ids.draw().to_be_bytes()).into_uuid();
+            // A framework that is away needs only the latest news of a flapping task.
+            let is_health = |it: &Status| {
+                (it.state, it.reason) == (TaskState::Running, Some(Reason::HealthChecked))
+            };
+            if is_health(&status) && task.undelivered.len() > MOST_HEALTH_WAITING {
+                task.undelivered.pop_back_if(|last| is_health(&last.status));
+            }
             task.undelivered.push_back(Undelivered { uuid, status });
         }
         if was_idle {

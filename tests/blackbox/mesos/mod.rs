@@ -1,6 +1,7 @@
 //! Mesos's scheduler and operator APIs, as a framework's author meets them.
 
 pub mod client;
+mod commands;
 mod http;
 mod offers;
 mod operator;
@@ -11,6 +12,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     let files = [
+        commands::tests,
         http::tests,
         offers::tests,
         operator::tests,
