@@ -16,7 +16,11 @@ const MESOS_ROOTS: [&str; 7] = [
     "mesos/v1/scheduler/event.proto",
 ];
 
-const OWN_ROOTS: [&str; 2] = ["gleaner/client.proto", "gleaner/link.proto"];
+const OWN_ROOTS: &[&str] = &[
+    "gleaner/client.proto",
+    "gleaner/joining.proto",
+    "gleaner/link.proto",
+];
 
 /// Large and seldom set. Inline, they would let two bytes of a request claim kilobytes.
 const BOXED: [&str; 12] = [
@@ -43,7 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let schema = compiler.file_descriptor_set().encode_to_vec();
     fs::write(out_dir.join("mesos.descriptors"), schema)?;
 
-    let files = protox::compile(MESOS_ROOTS.iter().chain(&OWN_ROOTS), ["proto"])?;
+    let files = protox::compile(MESOS_ROOTS.iter().chain(OWN_ROOTS), ["proto"])?;
     let builder = tonic_prost_build::configure()
         .build_transport(false)
         .btree_map(".")

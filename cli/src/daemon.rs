@@ -47,6 +47,7 @@ pub async fn agent(args: AgentArgs) -> Result<u8> {
     config.credential = credential.map_err(|error| UsageError(error.into()))?;
     config.secrets.extend(args.credential);
     config.masters = args.master;
+    crate::joining::secure(&mut config, args.ca_file.as_deref())?;
     if config.masters.is_empty() {
         let expected = || MasterAddress::Unix(dial::default_socket());
         config
@@ -207,6 +208,10 @@ fn master_config(
     config.socket = socket.context("cannot find where --socket is")?;
     config.credentials = settings.credentials;
     config.acls = settings.acls;
+    config.tls_cert = settings.tls_cert;
+    config.tls_key = settings.tls_key;
+    config.tls_ca = settings.tls_ca;
+    config.require_tls = settings.require_tls;
     config.system_users = settings.system_users;
     config.combined_offers = settings.combined_offers;
     set(&mut config.heartbeat_interval, settings.heartbeat_interval);

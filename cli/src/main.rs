@@ -4,6 +4,7 @@ mod args;
 mod client;
 mod daemon;
 mod demo;
+mod joining;
 mod settings;
 mod signals;
 mod state;
@@ -64,6 +65,8 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Up(args) => block_on(Threads::Several, daemon::up(*args)),
         Command::Master(args) => block_on(Threads::Several, daemon::master(*args)),
         Command::Agent(args) => block_on(Threads::Several, daemon::agent(*args)),
+        Command::Token(command) => block_on(Threads::One, joining::token(command)),
+        Command::Join(args) => block_on(Threads::One, joining::join(args)),
         Command::State(command) => block_on(Threads::Several, state::execute(command)),
         Command::Record(args) => block_on(Threads::One, trace::record(args)),
         Command::Replay(args) => trace::replay(args),

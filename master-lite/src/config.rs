@@ -23,6 +23,13 @@ pub struct Config {
     pub credentials: Option<PathBuf>,
     /// Rules on who may do what, in Mesos's format.
     pub acls: Option<PathBuf>,
+    /// The operator's own certificate and its intermediates, in place of those made for it.
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    /// The authority behind `tls_cert`, which tokens pin.
+    pub tls_ca: Option<PathBuf>,
+    /// Refuses plain text on TCP.
+    pub require_tls: bool,
     /// System accounts that may submit work.
     pub system_users: Vec<String>,
     /// The names of the frameworks that get regular and revocable resources in one offer.
@@ -53,6 +60,10 @@ impl Config {
             insecure: false,
             credentials: None,
             acls: None,
+            tls_cert: None,
+            tls_key: None,
+            tls_ca: None,
+            require_tls: false,
             system_users: Vec::new(),
             combined_offers: Vec::new(),
             heartbeat_interval: Duration::from_secs(15),
@@ -65,6 +76,11 @@ impl Config {
         }
     }
 
+    /// Whether tokens may make the master listen on more addresses than `listen`.
+    pub(crate) fn opens_doors(&self) -> bool {
+        self.listen.ip().is_loopback() && self.etcd.is_empty() && !self.no_auth
+    }
+
     /// Finds the mistakes that show without looking at the host, and changes nothing.
     pub fn check(&self) -> Result<(), String> {
         if self.no_auth && !self.insecure && !self.listen.ip().to_canonical().is_loopback() {
@@ -72,6 +88,11 @@ impl Config {
                 "--no-auth would let anyone who can reach {} run commands; listen on loopback, or add --insecure",
                 self.listen
             ));
+        }
+        if self.tls_cert.is_some() != self.tls_key.is_some()
+            || self.tls_ca.is_some() && self.tls_cert.is_none()
+        {
+            return Err("--tls-cert and --tls-key go together, and --tls-ca needs both; leave all three out to have certificates made".into());
         }
         for url in &self.etcd {
             crate::store::etcd::endpoint(url)?;

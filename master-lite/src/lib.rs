@@ -13,12 +13,14 @@ mod control;
 mod ids;
 mod jobs;
 mod mesos;
+mod roster;
 mod scheduler;
 mod server;
 mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 /// What `tests/simulation` drives. It is no part of the API.
 #[doc(hidden)]

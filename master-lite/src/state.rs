@@ -11,11 +11,13 @@ use crate::clock::Now;
 use crate::cluster::{Cluster, Effect, Settings};
 use crate::ids::IdSource;
 use crate::jobs::{self, Queue};
+use crate::roster::Roster;
 use crate::store::{Record, StoreError, Write};
 
 pub struct State {
     pub cluster: Cluster,
     pub queue: Queue,
+    pub(crate) roster: Roster,
 }
 
 /// The outcome of some events. The effects may leave only once the writes are stored.
@@ -37,7 +39,11 @@ impl State {
         let allocator = Box::new(Drf::new(ids.fork(), offer_timeout));
         let mut cluster = Cluster::restore(now, settings, allocator, ids.fork(), records)?;
         let queue = Queue::restore(now, &mut cluster, ids, records)?;
-        Ok(Self { cluster, queue })
+        Ok(Self {
+            cluster,
+            queue,
+            roster: Roster::restore(records)?,
+        })
     }
 
     pub fn set_outlook(&mut self, agent: &AgentId, outlook: Outlook) {
@@ -58,6 +64,7 @@ impl State {
             }
         }
         self.cluster.take_writes(&mut step.writes)?;
+        self.roster.take_writes(&mut step.writes)?;
         let changed = self.queue.take_writes(&mut step.writes)?;
         step.effects
             .extend(changed.into_iter().map(Effect::Changed));

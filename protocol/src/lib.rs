@@ -8,6 +8,7 @@ pub mod features;
 pub mod health;
 pub mod host;
 pub mod ids;
+pub mod joining;
 pub mod link;
 pub mod mesos;
 pub mod recordio;
@@ -24,6 +25,9 @@ mod generated {
     pub mod gleaner {
         pub mod client {
             tonic::include_proto!("gleaner.client");
+        }
+        pub mod joining {
+            tonic::include_proto!("gleaner.joining");
         }
         pub mod link {
             tonic::include_proto!("gleaner.link");

@@ -155,6 +155,9 @@ pub struct Access {
     /// A file with a principal and its secret, for TCP [default: GLEANER_CREDENTIAL]
     #[arg(long, value_name = "FILE")]
     pub credential: Option<PathBuf>,
+    /// Use TLS, and trust this copy of the master's ca.crt [default: GLEANER_CA_FILE]
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]

@@ -63,12 +63,15 @@ pub struct AgentArgs {
     /// Where /health and /version are served [default: 127.0.0.1:5051]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     pub listen: Option<SocketAddr>,
-    /// HOST:PORT or a socket's path; several are tried in turn [default: the master on this host]
+    /// HOST:PORT or a socket's path; several are tried in turn [default: the master that it joined, else the one on this host]
     #[arg(long, value_name = "URL,...", value_delimiter = ',', value_parser = |text: &str| text.trim().parse::<MasterAddress>())]
     pub master: Vec<MasterAddress>,
     /// A copy of the master's agent.credential, for TCP
     #[arg(long, value_name = "FILE")]
     pub credential: Option<PathBuf>,
+    /// Use TLS, and trust this copy of the master's ca.crt
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
     #[command(flatten)]
     pub settings: AgentSettings,
 }
@@ -104,6 +107,18 @@ pub struct MasterSettings {
     /// Who may do what, in Mesos's ACL format [default: operators all, others their own tasks]
     #[arg(long, value_name = "FILE")]
     pub acls: Option<PathBuf>,
+    /// Your own certificate, followed by its intermediates [default: made for you]
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// The authority that signed --tls-cert, which hosts that join will trust
+    #[arg(long, value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// Refuse plain text on TCP
+    #[arg(long, switch())]
+    pub require_tls: bool,
     /// System accounts that may submit jobs
     #[arg(long, value_name = "USER,...", value_delimiter = ',', value_parser = values::name)]
     pub system_users: Vec<String>,

@@ -2,6 +2,7 @@
 
 mod client;
 mod daemon;
+mod joining;
 mod state;
 mod trace;
 mod values;
@@ -10,6 +11,7 @@ use clap::{Parser, Subcommand};
 
 pub use client::{Access, ClientCommand, RunArgs};
 pub use daemon::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
+pub use joining::{JoinArgs, TokenCommand};
 pub use state::{StateArgs, StateCommand};
 pub use trace::{RecordArgs, ReplayArgs};
 
@@ -80,6 +82,27 @@ Example:
 
 {SETTINGS}"))]
     Agent(Box<AgentArgs>),
+
+    /// Let other hosts join this master, list them, or put one out
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  sudo gleaner token create | ssh worker sudo gleaner join
+  gleaner token create --uses 20 --expires 24h > token.txt
+  gleaner token revoke worker"
+    )]
+    Token(TokenCommand),
+
+    /// Make this host's agent work for the master that made a token
+    ///
+    /// The agent gets a credential of its own, and speaks to the master over TLS. Where gleaner
+    /// runs as a service, this also restarts the agent and switches this host's own master off.
+    #[command(after_help = "\
+Examples:
+  sudo gleaner join                          Asks for the token
+  sudo gleaner join --token-file token.txt")]
+    Join(JoinArgs),
 
     /// Back up the master's state, restore it, or move it between SQLite and etcd
     #[command(

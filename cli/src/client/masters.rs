@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use gleaner_protocol::client::WatchRequest;
 use gleaner_protocol::client::control_client::ControlClient;
-use gleaner_protocol::dial::{self, Credential, MasterAddress};
+use gleaner_protocol::dial::{self, Connection, Credential, MasterAddress};
 use tokio::task::JoinSet;
 use tonic::Code;
 
@@ -31,11 +31,15 @@ enum Miss {
 
 impl Masters {
     /// Waits out an election, but not masters that are all away.
-    pub async fn connect(&self) -> Result<Control> {
+    pub async fn connect(&self) -> Result<Connection> {
         if let [only] = &self.addresses[..] {
-            return dial(only, self.credential.as_ref()).await.map_err(|error| {
-                anyhow!("{error}; check --master or GLEANER_MASTER, or start one with `gleaner up`")
-            });
+            return dial::connect(only, self.credential.as_ref())
+                .await
+                .map_err(|error| {
+                    anyhow!(
+                        "{error}; check --master or GLEANER_MASTER, or start one with `gleaner up`"
+                    )
+                });
         }
         let started = Instant::now();
         loop {
@@ -58,7 +62,7 @@ impl Masters {
     }
 
     /// A lone master's connection mends itself, so there is nothing to look for.
-    pub async fn look_again(&self) -> Option<Control> {
+    pub async fn look_again(&self) -> Option<Connection> {
         if self.addresses.len() == 1 {
             None
         } else {
@@ -66,7 +70,7 @@ impl Masters {
         }
     }
 
-    async fn ask_all(&self) -> Result<Control, Vec<Miss>> {
+    async fn ask_all(&self) -> Result<Connection, Vec<Miss>> {
         let mut asked: JoinSet<_> = self
             .addresses
             .iter()
@@ -96,31 +100,28 @@ impl std::fmt::Display for Masters {
     }
 }
 
-async fn dial(
-    address: &MasterAddress,
-    credential: Option<&Credential>,
-) -> Result<Control, dial::DialError> {
+pub fn control_on(connection: Connection) -> Control {
     // A list is as long as the user's own jobs make it.
-    Ok(
-        ControlClient::new(dial::connect(address, credential).await?)
-            .max_decoding_message_size(usize::MAX),
-    )
+    ControlClient::new(connection).max_decoding_message_size(usize::MAX)
 }
 
 /// Only the leader looks at a request, so even its refusal of an empty one shows who it is.
-async fn ask(address: MasterAddress, credential: Option<Credential>) -> Result<Control, Miss> {
+async fn ask(address: MasterAddress, credential: Option<Credential>) -> Result<Connection, Miss> {
     let probe = async {
-        let mut control = dial(&address, credential.as_ref())
+        let connection = dial::connect(&address, credential.as_ref())
             .await
             .map_err(|error| Miss::Absent(error.to_string()))?;
-        match control.watch(WatchRequest::default()).await {
+        match control_on(connection.clone())
+            .watch(WatchRequest::default())
+            .await
+        {
             Err(status) if is_broken_link(&status) => {
                 Err(Miss::Absent(format!("{address} broke the connection")))
             }
             Err(status) if status.code() == Code::Unavailable => {
                 Err(Miss::Follower(format!("{address}: {}", status.message())))
             }
-            _ => Ok(control),
+            _ => Ok(connection),
         }
     };
     let answer = tokio::time::timeout(ANSWER_DEADLINE, probe).await;

@@ -5,7 +5,7 @@ mod batch;
 mod commands;
 mod item_list;
 mod job;
-mod json;
+pub mod json;
 mod masters;
 mod notices;
 mod output;

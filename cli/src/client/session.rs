@@ -13,7 +13,7 @@ use gleaner_protocol::client::{
 use gleaner_protocol::dial::{self, Connection, Credential, MasterAddress};
 use tonic::{Code, Response, Status};
 
-use super::masters::Masters;
+use super::masters::{Masters, control_on};
 use super::words::millis;
 use crate::args::Access;
 use crate::terminal::say;
@@ -48,7 +48,8 @@ impl Session {
             .as_deref()
             .map(Credential::read)
             .transpose()?;
-        let mut addresses = access.master;
+        let mut addresses = dial::with_ca_file(access.master, access.ca_file.as_deref())
+            .map_err(|problem| anyhow!(problem))?;
         if addresses.is_empty() {
             addresses.push(dial::find_local_master().context(
                 "no master is running on this host; start one with `gleaner up`, \
@@ -67,10 +68,15 @@ impl Session {
             credential,
         };
         Ok(Self {
-            control: Arc::new(Mutex::new(masters.connect().await?)),
+            control: Arc::new(Mutex::new(control_on(masters.connect().await?))),
             masters: Arc::new(masters),
             outage: Arc::default(),
         })
+    }
+
+    /// For the leader's other services.
+    pub async fn connection(&self) -> Result<Connection> {
+        self.masters.connect().await
     }
 
     pub fn control(&self) -> Control {
@@ -163,7 +169,10 @@ impl Session {
             .await
     }
 
-    async fn once<T>(&self, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+    pub async fn once<T>(
+        &self,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Result<T> {
         within_deadline(call)
             .await
             .map_err(|status| self.explain(&status))
@@ -219,7 +228,7 @@ impl Session {
         }
         tokio::time::sleep(RETRY_INTERVAL).await;
         if let Some(leader) = self.masters.look_again().await {
-            *self.control.lock().unwrap_or_else(PoisonError::into_inner) = leader;
+            *self.control.lock().unwrap_or_else(PoisonError::into_inner) = control_on(leader);
         }
         Ok(())
     }

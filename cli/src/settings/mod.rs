@@ -7,6 +7,7 @@ mod file;
 
 use std::error::Error;
 use std::ffi::OsString;
+use std::iter::successors;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
@@ -18,7 +19,7 @@ use crate::args::Cli;
 const DAEMONS: [&str; 3] = ["master", "agent", "up"];
 
 /// The only flags of a client that are also variables.
-const CLIENT_SETTINGS: [&str; 2] = ["master", "credential"];
+const CLIENT_SETTINGS: [&str; 3] = ["master", "credential", "ca_file"];
 
 /// A flag's values from somewhere other than the command line.
 type Setting = (String, Vec<OsString>);
@@ -27,18 +28,32 @@ type Setting = (String, Vec<OsString>);
 pub fn parse() -> Result<Cli> {
     let mut root = Cli::command();
     let mut given = root.clone().get_matches();
-    if let Some((name, flags)) = given.subcommand() {
-        let settings = gather(&root, name, flags)?;
+    let path: Vec<_> = successors(given.subcommand(), |(_, flags)| flags.subcommand()).collect();
+    let names: Vec<&str> = path.iter().map(|(name, _)| *name).collect();
+    if let Some((name, flags)) = path.last() {
+        // As in `token create`, the flags are the innermost command's.
+        let outer = names.iter().take(names.len() - 1);
+        let parent = outer.fold(&root, |command, name| {
+            command.find_subcommand(name).unwrap_or(command)
+        });
+        let settings = gather(parent, name, flags)?;
         if !settings.is_empty() {
-            root = root.mut_subcommand(name, |command| {
-                settings.into_iter().fold(command, |command, (id, values)| {
-                    command.mut_arg(id, |flag| flag.default_values(values))
-                })
-            });
+            root = with_defaults(root, &names, settings);
             given = root.get_matches();
         }
     }
     Ok(Cli::from_arg_matches(&given)?)
+}
+
+fn with_defaults(command: Command, path: &[&str], settings: Vec<Setting>) -> Command {
+    match path {
+        [name, rest @ ..] => {
+            command.mut_subcommand(name, |inner| with_defaults(inner, rest, settings))
+        }
+        [] => settings.into_iter().fold(command, |command, (id, values)| {
+            command.mut_arg(id, |flag| flag.default_values(values))
+        }),
+    }
 }
 
 /// The weakest first.

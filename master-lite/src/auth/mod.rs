@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use gleaner_protocol::dial::Credential;
 use nix::unistd::{Uid, User};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -31,6 +32,8 @@ const DEFAULT_FIRST_USER: u32 = 1000;
 
 /// systemd's dynamic users, and `nobody`.
 const HIGH_SYSTEM_IDS: std::ops::RangeInclusive<u32> = 61184..=65535;
+
+const AGENT_NEEDED: &str = "an agent needs an agent's credential; run `gleaner join` with a token, or pass --credential with a copy of agent.credential from the master's state directory";
 
 /// The other end of a connection.
 #[derive(Clone, Debug)]
@@ -195,38 +198,71 @@ impl Authenticator {
         }
     }
 
-    pub fn agent(&self, peer: &Peer, authorization: Option<&[u8]>) -> Result<(), Refusal> {
-        const NEEDED: &str = "an agent needs an agent's credential; pass --credential with a copy of agent.credential from the master's state directory";
-        match peer {
-            Peer::Local(Caller { operator: true, .. }) => Ok(()),
-            Peer::Tcp if self.config.no_auth => Ok(()),
-            _ if authorization.is_none() => Err(Refusal::Unauthenticated(NEEDED)),
-            _ if self.entry(authorization)?.agent => Ok(()),
-            _ => Err(Refusal::Forbidden(NEEDED)),
+    /// Returns the credential on which the admission rests, if it rests on one.
+    pub fn agent(
+        &self,
+        peer: &Peer,
+        offered: Option<Credential>,
+    ) -> Result<Option<Credential>, Refusal> {
+        match (peer, offered) {
+            (Peer::Local(caller), _) if caller.operator => self
+                .may_register(caller.principal.name().unwrap_or_default())
+                .map(|()| None),
+            (Peer::Tcp, _) if self.config.no_auth => Ok(None),
+            (_, None) => Err(Refusal::Unauthenticated(AGENT_NEEDED)),
+            (_, Some(offered)) => self.listed_agent(&offered).map(|()| Some(offered)),
         }
+    }
+
+    pub fn listed_agent(&self, offered: &Credential) -> Result<(), Refusal> {
+        if !self.entry_of(offered)?.agent {
+            return Err(Refusal::Forbidden(AGENT_NEEDED));
+        }
+        self.may_register(&offered.principal)
+    }
+
+    /// An agent's credential is itself the operator's leave, so only a rule takes that away.
+    pub fn may_register(&self, principal: &str) -> Result<(), Refusal> {
+        match self
+            .rules
+            .borrow()
+            .acls
+            .ruling("register_agents", Some(principal), None)
+        {
+            Some(ruling) if !ruling.allows => Err(Refusal::Forbidden(
+                "a rule of register_agents in the master's --acls keeps this agent out",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn lists(&self, principal: &str) -> bool {
+        (self.rules.borrow().entries.iter()).any(|entry| entry.principal == principal)
+    }
+
+    /// For the audit log: what was done by no [`Caller`].
+    pub fn record(&self, who: &Principal, action: &str, detail: &str) {
+        self.logs.done.record(who, action, detail);
     }
 
     fn entry(&self, authorization: Option<&[u8]>) -> Result<Entry, Refusal> {
         let header = authorization.ok_or(Refusal::Unauthenticated(
             "the master needs a credential over TCP: send HTTP Basic authentication, or pass gleaner --credential FILE; the operator's is operator.credential in the master's state directory",
         ))?;
-        let offered = str::from_utf8(header)
-            .ok()
-            .and_then(|header| header.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))
-            .and_then(|(_, encoded)| STANDARD.decode(encoded.trim()).ok())
-            .ok_or(Refusal::Unauthenticated(
-                "the Authorization header must be \"Basic\" and the base64 of principal:secret",
-            ))?;
+        self.entry_of(&basic(header).ok_or(Refusal::Unauthenticated(
+            "the Authorization header must be \"Basic\" and the base64 of principal:secret",
+        ))?)
+    }
+
+    fn entry_of(&self, offered: &Credential) -> Result<Entry, Refusal> {
         // Digests are all one length, so comparing them gives away nothing of a secret's.
-        let offered = Sha256::digest(offered);
+        let secret = Sha256::digest(&offered.secret);
         let matches = |entry: &&Entry| {
-            Sha256::digest(format!("{}:{}", entry.principal, entry.secret))
-                .ct_eq(&offered)
-                .into()
+            entry.principal == offered.principal
+                && Sha256::digest(&entry.secret).ct_eq(&secret).into()
         };
-        self.rules
-            .borrow()
+        let rules = self.rules.borrow();
+        rules
             .entries
             .iter()
             .find(matches)
@@ -234,5 +270,28 @@ impl Authenticator {
             .ok_or(Refusal::Unauthenticated(
                 "the master does not know that credential: the principal or the secret is wrong",
             ))
+    }
+}
+
+/// The credential in an Authorization header.
+pub fn basic(header: &[u8]) -> Option<Credential> {
+    let (scheme, encoded) = str::from_utf8(header).ok()?.split_once(' ')?;
+    let decoded = STANDARD
+        .decode(encoded.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let (principal, secret) = str::from_utf8(&decoded).ok()?.split_once(':')?;
+    Some(Credential {
+        principal: principal.into(),
+        secret: secret.into(),
+    })
+}
+
+impl From<Refusal> for tonic::Status {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Unauthenticated(why) => Self::unauthenticated(why),
+            Refusal::Forbidden(why) => Self::permission_denied(why),
+        }
     }
 }

@@ -100,6 +100,16 @@ impl Caller {
         }
     }
 
+    /// A job is worth an entry if it runs as somebody whom the caller has no plain right to.
+    pub fn audit_submission(&self, job: &str, user: &str) {
+        if self.unruled(Action::RunAs(user)) == Unruled::OperatorsOnly {
+            self.audit(
+                Action::RunAs(user),
+                format_args!("submitted {job} to run as {user}"),
+            );
+        }
+    }
+
     fn unruled(&self, action: Action) -> Unruled {
         match action {
             Action::RunAs(user) if self.users.iter().any(|given| given == user) => {

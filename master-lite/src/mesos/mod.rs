@@ -5,6 +5,7 @@ mod downloads;
 pub mod events;
 #[allow(dead_code, reason = "no operation is carried out yet")]
 mod feedback;
+pub mod flags;
 mod health;
 mod launch;
 pub mod operator;

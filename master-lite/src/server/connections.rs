@@ -14,13 +14,15 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::socket::{setsockopt, sockopt};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
-use tokio::sync::Notify;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_io_timeout::TimeoutStream;
 
 use super::router::Router;
+use super::standing::Standing;
 use crate::auth::Peer;
 
 /// A client that takes nothing of what is sent for this long has stopped reading.
@@ -28,6 +30,11 @@ const STALLED: Duration = Duration::from_secs(15);
 
 /// A connection must authenticate within this. After that it may idle, as schedulers' do.
 const UNAUTHENTICATED: Duration = Duration::from_secs(30);
+
+const SLOWEST_HANDSHAKE: Duration = Duration::from_secs(10);
+
+/// The first byte of TLS, with which no HTTP request starts. So one port takes both.
+const TLS_HANDSHAKE: u8 = 22;
 
 /// Descriptors that connections leave for the store, and for an agent in the same process.
 const SPARE_DESCRIPTORS: u64 = 256;
@@ -42,14 +49,20 @@ fn most_connections() -> usize {
 }
 
 /// Runs until it is dropped, which closes every connection.
-pub async fn accept(router: Arc<Router>, tcp: TcpListener, unix: UnixListener) -> Infallible {
+pub async fn accept(
+    router: Arc<Router>,
+    tcp: TcpListener,
+    unix: UnixListener,
+    mut doors: mpsc::Receiver<TcpStream>,
+) -> Infallible {
     let (mut connections, users) = (JoinSet::new(), Arc::new(Users::default()));
     loop {
         let most = most_connections();
         // A crowd on TCP cannot keep local clients out.
         let open = connections.len();
         let accepted = tokio::select! {
-            accepted = tcp.accept(), if open < most - most / 8 => accepted.map(|(stream, _)| connections.spawn(serve_tcp(router.clone(), stream))),
+            accepted = tcp.accept(), if open < most - most / 8 => accepted.map(|(stream, _)| connections.spawn(serve_tcp(router.clone(), stream, false))),
+            Some(stream) = doors.recv(), if open < most - most / 8 => Ok(connections.spawn(serve_tcp(router.clone(), stream, true))),
             accepted = unix.accept(), if open < most => accepted.map(|(stream, _)| connections.spawn(serve_unix(router.clone(), users.clone(), stream))),
             Some(_) = connections.join_next() => continue,
         };
@@ -60,11 +73,46 @@ pub async fn accept(router: Arc<Router>, tcp: TcpListener, unix: UnixListener) -
     }
 }
 
-async fn serve_tcp(router: Arc<Router>, stream: TcpStream) {
+async fn serve_tcp(router: Arc<Router>, stream: TcpStream, tls_only: bool) {
     // Both only tune: the first for latency, the second to notice a host that has vanished.
     let _ = stream.set_nodelay(true);
     let _ = setsockopt(&stream, sockopt::KeepAlive, &true);
-    serve(router, Peer::Tcp, stream).await;
+    let mut first = [0];
+    if !matches!(
+        timeout(UNAUTHENTICATED, stream.peek(&mut first)).await,
+        Ok(Ok(1))
+    ) {
+        return;
+    }
+    if first != [TLS_HANDSHAKE] {
+        return if tls_only {
+            turn_away(stream).await
+        } else {
+            serve(router, Peer::Tcp, false, stream).await
+        };
+    }
+    let Ok(Ok(acceptor)) = stream
+        .local_addr()
+        .map(|local| router.tls.acceptor(local.ip()))
+    else {
+        return;
+    };
+    match timeout(SLOWEST_HANDSHAKE, acceptor.accept(stream)).await {
+        Ok(Ok(stream)) => serve(router, Peer::Tcp, true, stream).await,
+        Ok(Err(error)) => tracing::debug!("a TLS handshake failed: {error}"),
+        Err(_) => {}
+    }
+}
+
+async fn turn_away(mut stream: TcpStream) {
+    const REPLY: &[u8] = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\nthis address takes only TLS; use https://\n";
+    let tell = async {
+        stream.write_all(REPLY).await?;
+        stream.shutdown().await?;
+        // Closing with the request unread would discard the reply.
+        tokio::io::copy(&mut stream.take(64 * 1024), &mut tokio::io::sink()).await
+    };
+    let _ = timeout(Duration::from_secs(1), tell).await;
 }
 
 async fn serve_unix(router: Arc<Router>, users: Arc<Users>, stream: UnixStream) {
@@ -90,27 +138,25 @@ async fn serve_unix(router: Arc<Router>, users: Arc<Users>, stream: UnixStream) 
             .local_peer(credentials.uid(), credentials.gid())
     });
     if let Ok(peer) = peer.await {
-        serve(router, peer, stream).await;
+        serve(router, peer, true, stream).await;
     }
 }
 
 async fn serve(
     router: Arc<Router>,
     peer: Peer,
+    is_private: bool,
     stream: impl AsyncRead + AsyncWrite + Send + 'static,
 ) {
     let mut stream = TimeoutStream::new(stream);
     stream.set_write_timeout(Some(STALLED));
-    let shared = Arc::new((router, peer, Notify::new()));
+    let changes = router.changes.subscribe();
+    let shared = Arc::new((router, peer, Standing::new(is_private)));
     let service = service_fn(|request: hyper::Request<Incoming>| {
         let shared = shared.clone();
         async move {
-            let (router, peer, authenticated) = &*shared;
-            Ok::<_, Infallible>(
-                router
-                    .handle(peer, authenticated, request.map(Body::new))
-                    .await,
-            )
+            let (router, peer, standing) = &*shared;
+            Ok::<_, Infallible>(router.handle(peer, standing, request.map(Body::new)).await)
         }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
@@ -123,7 +169,10 @@ async fn serve(
         ended = connection => if ended.is_err_and(|error| timed_out(&*error)) {
             tracing::warn!("dropped a client that has read nothing for {} s", STALLED.as_secs());
         },
-        Err(_) = tokio::time::timeout(UNAUTHENTICATED, shared.2.notified()) => {}
+        Err(_) = timeout(UNAUTHENTICATED, shared.2.authenticated.notified()) => {}
+        principal = shared.2.lapsed(&shared.0, changes) => {
+            tracing::info!("closed a connection of {principal:?}, who is no longer let in");
+        }
     }
 }
 

@@ -92,9 +92,11 @@ impl Control for ControlService {
             .map_err(Status::resource_exhausted)?;
         let attached = request.attached;
         let spec = control::spec_of(Now::read(), &caller, request)?;
+        let user = spec.user.name.clone();
         let id = self
             .0
             .change(|state, now| control::submit(state, now, spec, attached))??;
+        caller.audit_submission(&id, &user);
         self.show(&caller, &id).await.map(Response::new)
     }
 

@@ -122,6 +122,15 @@ impl Hub {
         may_block(|| Ok(change(&mut self.enter_to_ask()?.state, Now::read())))
     }
 
+    /// For checking a credential: it costs the storing thread nothing, and may see what is not
+    /// stored yet.
+    pub fn peek<T>(&self, peek: impl FnOnce(&State, Now) -> T) -> Result<T, Unavailable> {
+        may_block(|| {
+            let inner = self.inner.lock().map_err(|_| Unavailable::stopped())?;
+            Ok(peek(&inner.state, Now::read()))
+        })
+    }
+
     /// Returns once the change is stored.
     pub async fn commit<T>(
         &self,

@@ -14,6 +14,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
+use super::gate::JoinedAs;
 use super::hub::{Hub, Unavailable};
 use crate::cluster::{Effect, LinkId};
 
@@ -61,6 +62,7 @@ impl Link for LinkService {
         &self,
         request: Request<Streaming<wire::ToMaster>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
+        let joined = request.extensions().get::<JoinedAs>().cloned();
         let mut incoming = request.into_inner();
         let patience = self.welcome.heartbeat_interval * 3;
         let ToMaster::Hello(hello) = receive(&mut incoming, patience.max(Duration::from_secs(30)))
@@ -90,6 +92,10 @@ impl Link for LinkService {
         self.hub
             .change(|state, now| state.cluster.admit(now, link, *hello, welcome))?
             .map_err(Status::permission_denied)?;
+        if let Some(JoinedAs(id)) = joined {
+            self.hub
+                .note(|state, _| state.roster.note_agent(&id, &attached.agent, &host))?;
+        }
         tracing::info!("agent {} joined from {host}", attached.agent);
         tokio::spawn(async move {
             let why = attached.listen(incoming, patience).await;

@@ -2,13 +2,17 @@
 
 mod connections;
 mod control;
+mod doors;
+mod gate;
 mod http;
 mod hub;
+mod joining;
 mod link;
 mod router;
 mod routes;
 mod scheduler;
 mod socket;
+mod standing;
 mod term;
 
 use std::convert::Infallible;
@@ -23,6 +27,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 
+use self::doors::Doors;
 use self::router::Router;
 use self::socket::SocketFile;
 use self::term::{Role, Term};
@@ -32,6 +37,7 @@ use crate::mesos::API_VERSION;
 use crate::mesos::events::Greeting;
 use crate::store::etcd::Etcd;
 use crate::store::{Sqlite, StateDir, StoreError};
+use crate::tls::{Supplied, Tls};
 
 /// Why a running master gave up.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +75,7 @@ enum Backing {
 pub async fn start(config: Config) -> Result<Master, StartError> {
     config.check().map_err(StartError)?;
     let rules = Rules::read(&config).map_err(StartError)?;
+    let supplied = Supplied::read(&config).map_err(StartError)?;
     let cannot_listen = |error| {
         StartError(format!(
             "cannot listen on {}: {error}; stop what is using it, or choose another address with --listen",
@@ -99,6 +106,7 @@ pub async fn start(config: Config) -> Result<Master, StartError> {
         Backing::Sqlite(term, _) => Role::Leading(term.clone()),
         Backing::Etcd(_) => Role::Following(None),
     });
+    let (doors, arrivals) = Doors::new(address.port());
     let router = Router {
         role,
         authenticator,
@@ -107,9 +115,32 @@ pub async fn start(config: Config) -> Result<Master, StartError> {
             heartbeat_interval: config.heartbeat_interval,
         },
         address: advertised.clone(),
+        config: Config {
+            listen: address,
+            ..config.clone()
+        },
+        tls: Tls::new(supplied, config.state_dir.join("ca.crt")),
+        doors,
+        changes: watch::Sender::new(()),
     };
     let router = Arc::new(router);
-    let accepting = tokio::spawn(connections::accept(router.clone(), tcp, unix));
+    let etcd = match &backing {
+        Backing::Sqlite(term, _) => {
+            doors::adopt_authority(&router, &term.hub);
+            None
+        }
+        Backing::Etcd(etcd) => Some(etcd.clone()),
+    };
+    let (accept, keep) = (
+        connections::accept(router.clone(), tcp, unix, arrivals),
+        doors::keep(router.clone(), etcd),
+    );
+    let accepting = tokio::spawn(async {
+        tokio::select! {
+            never = accept => never,
+            never = keep => never,
+        }
+    });
     tracing::info!(
         "master listening on http://{address} and unix:{}",
         socket.path.display()
@@ -199,7 +230,7 @@ impl Master {
         &self.socket.path
     }
 
-    /// Reads the credentials and ACLs again, and logs how that went. A bad file changes nothing.
+    /// Reads the credentials, ACLs and certificate again, and logs how that went. A bad file changes nothing.
     pub fn reload(&self) {
         match self.router.authenticator.reload() {
             Ok(()) => tracing::info!("reloaded the credentials and ACLs"),
@@ -207,6 +238,11 @@ impl Master {
                 tracing::error!("{problem}. The old credentials and ACLs stay in force")
             }
         }
+        match Supplied::read(&self.router.config) {
+            Ok(supplied) => self.router.tls.set_supplied(supplied),
+            Err(problem) => tracing::error!("{problem}. The old certificate stays in use"),
+        }
+        self.router.changes.send_replace(());
     }
 
     /// Resolves only if the master cannot go on. Cancel safe.

@@ -3,21 +3,29 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
-use axum::http::{Request, StatusCode};
+use axum::http::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
+use axum::http::{Method, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
+use gleaner_protocol::joining::tokens_server::TokensServer;
 use gleaner_protocol::mesos::v1::master;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tonic::Status;
 use tower::ServiceExt;
 
+use super::doors::Doors;
+use super::gate;
 use super::http::{self, Problem};
 use super::hub::Hub;
+use super::joining::Service;
 use super::scheduler;
+use super::standing::{Known, Standing};
 use super::term::Role;
-use crate::auth::{Authenticator, Caller, Peer, Refusal};
+use crate::Config;
+use crate::auth::{Action, Authenticator, Caller, Peer, Principal, Refusal};
 use crate::mesos::events::Greeting;
+use crate::mesos::flags;
 use crate::mesos::{API_VERSION, operator};
+use crate::tls::Tls;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Route {
@@ -26,8 +34,20 @@ enum Route {
     Redirect,
     Scheduler,
     Operator,
+    Flags,
     Control,
+    Tokens,
     Link,
+    Joining,
+}
+
+impl Route {
+    fn is_grpc(self) -> bool {
+        matches!(
+            self,
+            Self::Control | Self::Tokens | Self::Link | Self::Joining
+        )
+    }
 }
 
 /// As in Mesos, `/master` in front is optional, and a path that is not routed falls back to its
@@ -41,10 +61,13 @@ fn route(path: &str) -> Option<Route> {
     match segments.strip_prefix(&["master"]).unwrap_or(&segments) {
         ["health", ..] => Some(Route::Health),
         ["version", ..] => Some(Route::Version),
+        ["flags", ..] => Some(Route::Flags),
         ["redirect", ..] => Some(Route::Redirect),
         ["api", "v1", "scheduler", ..] => Some(Route::Scheduler),
         ["api", "v1", ..] => Some(Route::Operator),
         ["gleaner.client.Control", ..] => Some(Route::Control),
+        ["gleaner.joining.Tokens", ..] => Some(Route::Tokens),
+        ["gleaner.joining.Joining", ..] => Some(Route::Joining),
         ["gleaner.link.Link", ..] => Some(Route::Link),
         _ => None,
     }
@@ -56,14 +79,20 @@ pub struct Router {
     pub greeting: Greeting,
     /// Where others reach this master.
     pub address: String,
+    /// With the port that it really listens on.
+    pub config: Config,
+    pub tls: Tls,
+    pub doors: Doors,
+    /// Told when a credential, a token or a rule may have come or gone.
+    pub changes: watch::Sender<()>,
 }
 
 impl Router {
-    /// Authenticates before any of the body is read, and then notifies `authenticated`.
+    /// Authenticates before any of the body is read, and notes that in `standing`.
     pub async fn handle(
-        &self,
+        self: &Arc<Self>,
         peer: &Peer,
-        authenticated: &Notify,
+        standing: &Standing,
         mut request: Request<Body>,
     ) -> Response {
         let authorization = request
@@ -82,6 +111,14 @@ impl Router {
             Some(Route::Version) => return version(),
             Some(route) => route,
         };
+        if self.config.require_tls && !standing.is_private {
+            return refuse(
+                route,
+                &Refusal::Forbidden(
+                    "this master takes only TLS; use https://, and trust ca.crt from its state directory",
+                ),
+            );
+        }
         let role = self.role.borrow().clone();
         let term = match role {
             Role::Leading(_) if route == Route::Redirect => {
@@ -91,24 +128,57 @@ impl Router {
             Role::Following(leader) => return redirect(route, leader.as_deref(), &request),
         };
         let caller = match route {
-            Route::Link => self.authenticator.agent(peer, authorization).map(|()| None),
-            _ => self.authenticator.client(peer, authorization).map(Some),
+            Route::Link => {
+                return gate::link(self, &term, peer, standing, request)
+                    .await
+                    .unwrap_or_else(Status::into_http);
+            }
+            Route::Joining => {
+                return gate::join(self, &term, standing, request)
+                    .await
+                    .unwrap_or_else(Status::into_http);
+            }
+            _ => self.authenticator.client(peer, authorization),
         };
-        if caller.is_ok() {
-            authenticated.notify_one();
+        match caller.as_ref().map(|caller| &caller.principal) {
+            Ok(Principal::Remote { name }) => standing.admit(Some(Known::Client(name.clone()))),
+            Ok(_) => standing.admit(None),
+            Err(_) => {}
         }
         match caller {
             Err(refusal) => refuse(route, &refusal),
-            Ok(None) => term.link.clone().oneshot(request).await.into_response(),
-            Ok(Some(caller)) if route == Route::Control => {
+            Ok(who) if route == Route::Tokens => {
+                let service = Service {
+                    router: self.clone(),
+                    hub: term.hub.clone(),
+                    who,
+                };
+                TokensServer::new(service)
+                    .oneshot(request)
+                    .await
+                    .into_response()
+            }
+            Ok(caller) if route == Route::Flags => {
+                self.flags(&caller, request.method()).into_response()
+            }
+            Ok(caller) if route == Route::Control => {
                 request.extensions_mut().insert(caller);
                 term.control.clone().oneshot(request).await.into_response()
             }
-            Ok(Some(caller)) => self
+            Ok(caller) => self
                 .mesos_call(&term.hub, route, &caller, request)
                 .await
                 .into_response(),
         }
+    }
+
+    fn flags(&self, caller: &Caller, method: &Method) -> Result<Response, Problem> {
+        if method != Method::GET && method != Method::HEAD {
+            return Ok((StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "GET")]).into_response());
+        }
+        caller.authorize(Action::ViewFlags)?;
+        let flags = serde_json::json!({ "flags": flags::of(&self.config) });
+        Ok(([(CONTENT_TYPE, "application/json")], flags.to_string()).into_response())
     }
 
     async fn mesos_call(
@@ -125,6 +195,10 @@ impl Router {
         }
         let call: master::Call = http::read_call(&head.method, &head.headers, body).await?;
         let encoding = http::reply_encoding(&head.headers)?;
+        if call.r#type() == master::call::Type::GetFlags {
+            caller.authorize(Action::ViewFlags)?;
+            return http::reply(&head.headers, encoding, flags::response(&self.config)).await;
+        }
         if call.r#type() == master::call::Type::MarkAgentGone {
             hub.commit(|state, now| {
                 operator::mark_agent_gone(call, &mut state.cluster, now, caller)
@@ -147,7 +221,7 @@ fn redirect(route: Route, leader: Option<&str>, request: &Request<Body>) -> Resp
         .path_and_query()
         .filter(|_| route != Route::Redirect)
         .map_or("", |rest| rest.as_str());
-    match (matches!(route, Route::Control | Route::Link), leader) {
+    match (route.is_grpc(), leader) {
         (true, None) => not_leader(NO_LEADER),
         (true, Some(leader)) => not_leader(format!(
             "this master is not the leader, which is at {leader}; name every master in --master"
@@ -172,7 +246,7 @@ fn version() -> Response {
 }
 
 fn refuse(route: Route, refusal: &Refusal) -> Response {
-    match (matches!(route, Route::Control | Route::Link), refusal) {
+    match (route.is_grpc(), refusal) {
         (true, Refusal::Unauthenticated(why)) => Status::unauthenticated(*why).into_http(),
         (true, Refusal::Forbidden(why)) => Status::permission_denied(*why).into_http(),
         (false, Refusal::Unauthenticated(why)) => (

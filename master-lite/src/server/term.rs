@@ -20,6 +20,7 @@ use crate::cluster::Settings;
 use crate::state::State;
 use crate::store::etcd::{Ballot, Etcd, EtcdStore, Leadership};
 use crate::store::{Store, StoreError};
+use crate::tls::StoredAuthority;
 
 /// How often a follower looks for the leader.
 const POLL: Duration = Duration::from_millis(200);
@@ -46,13 +47,19 @@ impl Term {
             combined_offers: config.combined_offers.iter().cloned().collect(),
             node_name: node_name(),
         };
-        let state = State::restore(
+        let mut state = State::restore(
             Now::read(),
             settings,
             config.offer_timeout,
             Uuid::new_v4().as_u128(),
             &store.load()?,
         )?;
+        if state.roster.authority().is_none() {
+            match StoredAuthority::generate() {
+                Ok(authority) => state.roster.set_authority(authority),
+                Err(error) => tracing::error!("cannot make a certificate authority: {error}"),
+            }
+        }
         let hub = Hub::new(
             state,
             config.etcd.is_empty().then(|| config.state_dir.clone()),

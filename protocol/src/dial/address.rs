@@ -9,6 +9,7 @@ use std::{env, fmt, fs};
 
 use nix::unistd::geteuid;
 
+use super::Trust;
 use crate::size::ParseError;
 
 const DEFAULT_PORT: u16 = 5050;
@@ -19,13 +20,47 @@ pub enum MasterAddress {
     Unix(PathBuf),
     /// `host:port`, with an IPv6 address in brackets.
     Tcp(String),
+    /// The same, over TLS.
+    Tls(String, Trust),
+}
+
+impl MasterAddress {
+    /// `host:port`, unless it is a socket.
+    pub fn authority(&self) -> Option<&str> {
+        match self {
+            Self::Unix(_) => None,
+            Self::Tcp(authority) | Self::Tls(authority, _) => Some(authority),
+        }
+    }
+
+    /// Whoever says whom to trust wants TLS, whatever the scheme. A master's port takes both.
+    pub fn trusting(self, trust: &Trust) -> Self {
+        match self {
+            Self::Unix(_) => self,
+            Self::Tcp(authority) | Self::Tls(authority, _) => Self::Tls(authority, trust.clone()),
+        }
+    }
+}
+
+/// Applies a `--ca-file`, if one is given.
+pub fn with_ca_file(
+    addresses: Vec<MasterAddress>,
+    ca_file: Option<&Path>,
+) -> Result<Vec<MasterAddress>, String> {
+    Ok(match ca_file.map(Trust::read).transpose()? {
+        Some(trust) => addresses
+            .into_iter()
+            .map(|address| address.trusting(&trust))
+            .collect(),
+        None => addresses,
+    })
 }
 
 impl FromStr for MasterAddress {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        const FORMS: &str = "write http://HOST:PORT or unix:/PATH";
+        const FORMS: &str = "write https://HOST:PORT, http://HOST:PORT or unix:/PATH";
         let text = text.trim();
         let refuse = |problem: &str| ParseError::new(text, format!("{problem}; {FORMS}"));
         let path = text
@@ -43,7 +78,9 @@ impl FromStr for MasterAddress {
             "http" => parse_authority(rest.trim_end_matches('/'))
                 .map(Self::Tcp)
                 .map_err(refuse),
-            "https" => Err(refuse("needs TLS, which is not supported yet")),
+            "https" => parse_authority(rest.trim_end_matches('/'))
+                .map(|authority| Self::Tls(authority, Trust::System))
+                .map_err(refuse),
             "zk" => Err(refuse("needs ZooKeeper, which is not supported")),
             _ => Err(refuse("has an unknown scheme")),
         }
@@ -84,6 +121,7 @@ impl fmt::Display for MasterAddress {
         match self {
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
             Self::Tcp(authority) => write!(f, "http://{authority}"),
+            Self::Tls(authority, _) => write!(f, "https://{authority}"),
         }
     }
 }

@@ -2,22 +2,33 @@
 
 mod address;
 mod credential;
+mod joined;
+mod token;
+mod trust;
 
 use std::error::Error;
+use std::io;
 use std::iter::successors;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper_util::rt::TokioIo;
-use tokio::net::UnixStream;
+use rustls::pki_types::ServerName;
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
-pub use self::address::{MasterAddress, default_socket, find_local_master};
+pub use self::address::{MasterAddress, default_socket, find_local_master, with_ca_file};
 pub use self::credential::{Credential, CredentialError};
+pub use self::joined::Joined;
+pub use self::token::{Token, TokenError};
+pub use self::trust::{Pin, Trust, certificates, check_chain, crypto_provider, pin_of, read_pem};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -104,6 +115,19 @@ async fn open(address: &MasterAddress) -> Result<Channel, tonic::transport::Erro
                 .connect()
                 .await
         }
+        MasterAddress::Tls(authority, trust) => {
+            let (authority, trust) = (authority.clone(), trust.clone());
+            let connector = tower::service_fn(move |_| {
+                let connecting = shake_hands(authority.clone(), trust.clone());
+                async { connecting.await.map(TokioIo::new) }
+            });
+            Endpoint::from_shared(address.to_string())?
+                .connect_timeout(CONNECT_TIMEOUT)
+                .http2_keep_alive_interval(PING_INTERVAL)
+                .keep_alive_timeout(2 * PING_INTERVAL)
+                .connect_with_connector(connector)
+                .await
+        }
         MasterAddress::Unix(path) => {
             let path = path.clone();
             let connector = tower::service_fn(move |_| {
@@ -117,4 +141,17 @@ async fn open(address: &MasterAddress) -> Result<Channel, tonic::transport::Erro
                 .await
         }
     }
+}
+
+async fn shake_hands(authority: String, trust: Trust) -> io::Result<TlsStream<TcpStream>> {
+    let (host, _) = authority.rsplit_once(':').unwrap_or_default();
+    let name =
+        ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
+    let config = trust.client_config().map_err(io::Error::other)?;
+    let stream = TcpStream::connect(&authority).await?;
+    stream.set_nodelay(true)?;
+    let connecting = TlsConnector::from(Arc::new(config)).connect(name, stream);
+    connecting
+        .await
+        .map_err(|error| trust::explain(error, &trust))
 }

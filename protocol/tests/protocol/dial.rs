@@ -23,7 +23,7 @@ fn an_address_may_be_written_in_several_ways() {
     }
     for (text, message) in [
         ("zk://a:2181/mesos", "ZooKeeper"),
-        ("https://a", "TLS"),
+        ("https://a:0", "port"),
         ("ftp://a", "unknown scheme"),
         ("", "no valid host"),
         ("5050", "no valid host"),

@@ -2,7 +2,7 @@
 
 mod chaos;
 mod election;
-mod fleet;
+pub mod fleet;
 mod measures;
 mod partitions;
 mod stores;

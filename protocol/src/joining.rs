@@ -1,0 +1,3 @@
+//! Tokens and joined hosts on the wire. `proto/gleaner/joining.proto` describes them.
+
+pub use crate::generated::gleaner::joining::*;
