@@ -23,12 +23,13 @@ const OWN_ROOTS: &[&str] = &[
 ];
 
 /// Large and seldom set. Inline, they would let two bytes of a request claim kilobytes.
-const BOXED: [&str; 12] = [
+const BOXED: [&str; 13] = [
     ".mesos.v1.ExecutorInfo.container",
     ".mesos.v1.Offer.Operation.create_disk",
     ".mesos.v1.Offer.Operation.destroy_disk",
     ".mesos.v1.Offer.Operation.grow_volume",
     ".mesos.v1.Offer.Operation.launch_group",
+    ".mesos.v1.Offer.Operation.resize",
     ".mesos.v1.Offer.Operation.shrink_volume",
     ".mesos.v1.Resource.disk",
     ".mesos.v1.TaskInfo.check",

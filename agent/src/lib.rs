@@ -29,7 +29,7 @@ pub mod cores {
     pub use crate::lending::reporter::Reporter;
     pub use crate::qos::{Borrower, Correction, HeadroomPolicy, QosPolicy, Situation, margin_for};
     pub use crate::task::driver::drive;
-    pub use crate::task::{Enrolled, Machine, Origin, Record, Refusal, Registry, Room};
+    pub use crate::task::{Enrolled, Machine, Origin, Record, Refusal, Registry, Room, Setback};
 }
 
 use std::net::SocketAddr;

@@ -10,7 +10,7 @@ use gleaner_protocol::resources::Resources;
 
 use crate::Config;
 use crate::disk::{Sandboxes, StateDir};
-use crate::task::{Enrolled, Record, Registry, limits};
+use crate::task::{Enrolled, Record, Registry, recovered_limits};
 
 #[derive(Default)]
 pub(crate) struct Recovered {
@@ -42,7 +42,7 @@ pub(crate) fn recover(
         let handle = isolator.attach(container.id.as_str(), record.tier, &dir)?;
         let holds_resources = match handle.state() {
             Ok(State::Starting | State::Running { .. }) => {
-                isolator.resume(&handle, limits(&record, config));
+                isolator.resume(&handle, recovered_limits(&record, config));
                 true
             }
             Ok(State::NeverStarted) => record.origin.host_key == host_key,

@@ -24,6 +24,8 @@ mod exit {
     pub const SUCCESS: u8 = 0;
     pub const FAILURE: u8 = 1;
     pub const USAGE: u8 = 2;
+    /// The request stands, and is not applied yet.
+    pub const RESIZE_WAITS: u8 = 3;
     /// For the commands whose exit code is otherwise the job's.
     pub const OWN_FAILURE: u8 = 125;
     /// As if killed by SIGPIPE.

@@ -115,6 +115,11 @@ impl Container {
         lock(&self.meter).read()
     }
 
+    /// Freezes or thaws every process. A signal thaws them too.
+    pub fn pause(&self, paused: bool) -> Result<()> {
+        self.cgroup.set_paused(paused)
+    }
+
     /// Sends SIGTERM to every process. A command that has not started never will. Blocks briefly.
     pub fn terminate(&self) -> Result<()> {
         let cancelled = self.cancel_launch();

@@ -16,6 +16,7 @@ mod mesos;
 mod roster;
 mod scheduler;
 mod server;
+mod sizes;
 mod state;
 mod store;
 #[cfg(test)]
@@ -28,12 +29,14 @@ pub mod cores {
     pub use crate::auth::{Action, Caller, Owned, Principal, Via};
     pub use crate::clock::Now;
     pub use crate::cluster::{Cluster, Effect, LinkId, Presence, Settings};
+    pub use crate::control::resize::resize;
     pub use crate::control::{kill, remove, retry, spec_of, submit};
     pub use crate::jobs::{Item, Job, Spec};
     pub use crate::scheduler::{
         Call, Capabilities, Event, FrameworkInfo, Launch, Operation, StreamId, Subscribe, TaskRef,
         Update,
     };
+    pub use crate::sizes::{Resize, Subject, Wanted};
     pub use crate::state::{State, Step};
     pub use crate::store::{Record, apply};
 }

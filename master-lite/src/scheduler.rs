@@ -125,6 +125,7 @@ pub struct Feedback {
 #[derive(Clone, Debug)]
 pub enum Operation {
     Launch(Box<Launch>),
+    Resize(Box<crate::sizes::Resize>),
     /// A task that was refused as it was read.
     BadTask {
         task: TaskRef,

@@ -87,6 +87,7 @@ impl State {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.cluster.next_deadline()
+        let deadlines = [self.cluster.next_deadline(), self.queue.next_deadline()];
+        deadlines.into_iter().flatten().min()
     }
 }

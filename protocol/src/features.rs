@@ -9,10 +9,11 @@ use crate::task::Command;
 
 pub const DOWNLOADS: &str = "downloads";
 pub const HEALTH_CHECKS: &str = "health checks";
+pub const RESIZE: &str = "resizing";
 
 /// Those of this release's agent.
 pub fn all() -> BTreeSet<String> {
-    [DOWNLOADS, HEALTH_CHECKS].map(str::to_owned).into()
+    [DOWNLOADS, HEALTH_CHECKS, RESIZE].map(str::to_owned).into()
 }
 
 /// Those without which `command` must not be launched.

@@ -43,6 +43,27 @@ pub struct Limits {
     /// Without one, the container may use any idle CPU.
     pub millicpus: Option<u64>,
     pub memory: MemoryLimit,
+    #[serde(default)]
+    pub growth: Growth,
+}
+
+/// Whether the master raises a container's memory ahead of its use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Growth {
+    #[default]
+    Off,
+    /// The agent reports its use as that nears its size, and lets it run on.
+    Free,
+    /// The same, but the agent pauses it once it uses its whole size.
+    NoRoom,
+}
+
+impl Growth {
+    /// Whether a container that is charged so much is close enough to that to be grown.
+    pub fn is_due(used_bytes: u64, charged_bytes: u64) -> bool {
+        used_bytes > charged_bytes - charged_bytes / 4
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -183,6 +204,16 @@ pub enum Reason {
     NoProgram,
     /// With `Failed`: the program is there, but cannot be run.
     NotExecutable,
+    /// With `Running`.
+    Resized,
+    /// With `Running`: the agent cannot apply the desired size yet, and goes on trying.
+    ResizeDeferred,
+    /// The master's own word, with the state that the task is in.
+    ResizeRefused,
+    /// With `Running` and a peak: see [`Growth`].
+    Growing,
+    /// With `Running` and a peak. It lasts until the next resize.
+    PausedForMemory,
     /// With `Dropped`: no room on the host just now, as when host load holds the memory.
     NoRoom,
     /// With `Failed`: any other failure to start.
@@ -247,6 +278,15 @@ impl Status {
             peak_mem_bytes: None,
             healthy: None,
         }
+    }
+
+    /// It tells of the task's size, and is no step in its life.
+    pub fn is_about_size(&self) -> bool {
+        use Reason::{Growing, PausedForMemory, ResizeDeferred, Resized};
+        matches!(
+            self.reason,
+            Some(Resized | ResizeDeferred | Growing | PausedForMemory)
+        )
     }
 
     #[must_use]

@@ -57,6 +57,9 @@ fn tells_the_whole_story_from_real_readings(world: &World) {
     let output = demo.wait().assert_code(0);
     assert_eq!(output.stderr, "");
     assert_contains(&output.stdout, "finished, on attempt 2");
+    for outcome in ["12M: waiting for", "64M: applied", "128M: applied"] {
+        assert_contains(&output.stdout, outcome);
+    }
 
     let mut readings = readings(&output.stdout).into_iter();
     let mut then = |what: &str, holds: fn(&[u64; 3]) -> bool| {

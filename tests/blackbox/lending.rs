@@ -160,11 +160,19 @@ fn jobs_that_together_outgrow_the_pool_are_revoked_not_failed(world: &World) {
         .start();
     let job = up
         .client("run --revocable --detach --no-requeue")
-        .workload("hold 180 touch held stay")
+        .workload("touch first await go hold 180 touch held stay")
         .ok();
-    world.wait_for_file("held");
-    // Each is within its own limit, and the kernel takes the larger.
-    up.client("run --revocable").workload("hold 150").ok();
+    let second = up.client("run --revocable --detach");
+    second
+        .workload("touch second await held hold 150 touch done")
+        .ok();
+    world.wait_for_file("first");
+    world.wait_for_file("second");
+    // With nobody to pause them, each is within its own limit and the kernel takes the larger.
+    up.signal(Signal::SIGSTOP);
+    world.touch("go");
+    world.wait_for_file("done");
+    up.signal(Signal::SIGCONT);
     assert_contains(&wait_for_revocation(&up, &job), "the kernel killed it");
 }
 

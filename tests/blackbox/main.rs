@@ -48,6 +48,7 @@ mod mesos;
 mod placement;
 mod recovery;
 mod replay;
+mod resize;
 mod restart;
 mod workloads;
 
@@ -78,6 +79,7 @@ fn main() -> ExitCode {
     all.extend(placement::tests());
     all.extend(recovery::tests());
     all.extend(replay::tests());
+    all.extend(resize::tests());
     all.extend(restart::tests());
     harness::run(all)
 }

@@ -11,6 +11,7 @@
 //! | `exit CODE` | exits |
 //! | `hold MIB` | takes and touches that much more memory |
 //! | `grow MIB MILLISECONDS` | the same, 1 MiB at a time with that pause between |
+//! | `slurp MIB` | the same in one `read`, which must not fail or fall short |
 //! | `free` | gives all of it back |
 //! | `spin THREADS` | burns CPU in the background |
 //! | `fork COUNT` | starts children that stay, and prints `forked N`: as many as it was allowed |
@@ -84,6 +85,7 @@ pub fn main() -> ExitCode {
                 steps.number(),
                 Duration::from_millis(steps.number()),
             ),
+            "slurp" => held.push(slurp(steps.number())),
             "free" => held.clear(),
             "spin" => (0..steps.number()).for_each(|_: u32| forever(|| hint::black_box(()))),
             "fork" => {
@@ -147,6 +149,13 @@ fn grow(held: &mut Vec<Vec<u8>>, mebibytes: usize, pause: Duration) {
         held.push(hint::black_box(block));
         thread::sleep(pause);
     }
+}
+
+fn slurp(mebibytes: usize) -> Vec<u8> {
+    let mut block = vec![0u8; mebibytes * MIB];
+    let count = File::open("/dev/zero").unwrap().read(&mut block).unwrap();
+    assert_eq!(count, block.len());
+    block
 }
 
 fn child(life: fn()) -> Option<Pid> {

@@ -132,6 +132,9 @@ impl Host {
     }
 
     fn start(&self) -> Agent {
+        for run in self.kernel.borrow_mut().runs.values_mut() {
+            run.paused = false;
+        }
         let (stage, kernel) = (&self.stage, self.kernel.borrow());
         stage.note(self.id.as_str(), format_args!("starts its agent"));
         let mut agent = Agent {

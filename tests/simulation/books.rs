@@ -49,6 +49,15 @@ impl Auditor {
                 let id = &task.desired.id;
                 allocated += &task.allocated;
                 charged.push(id);
+                let story = judge.stories.get(id).filter(|story| story.running);
+                let in_kernel = story.map(|story| story.in_kernel).unwrap_or_default();
+                assert!(
+                    task.allocated.contains(&task.desired.resources)
+                        && in_kernel.fits_in(task.allocated.size()),
+                    "{id} is charged {}, is desired at {} and has {in_kernel} in the kernel",
+                    task.allocated,
+                    task.desired.resources
+                );
                 if !judge.stories.contains_key(id) {
                     launched.push(task.desired.clone());
                 }

@@ -26,11 +26,13 @@ pub enum Fault {
     Failover,
     Teardown,
     FrameworkKill,
+    FrameworkResizes,
+    UserResizes,
     UserMeddles,
 }
 
 /// With how often each comes.
-const FAULTS: [(Fault, usize); 16] = [
+const FAULTS: [(Fault, usize); 18] = [
     (Fault::MasterCrash, 6),
     (Fault::AgentCrash, 6),
     (Fault::Reboot, 2),
@@ -46,6 +48,8 @@ const FAULTS: [(Fault, usize); 16] = [
     (Fault::Failover, 3),
     (Fault::Teardown, 1),
     (Fault::FrameworkKill, 3),
+    (Fault::FrameworkResizes, 8),
+    (Fault::UserResizes, 8),
     (Fault::UserMeddles, 4),
 ];
 
@@ -125,6 +129,10 @@ impl World {
             (Fault::Failover, Some(framework)) => framework.fail_over(),
             (Fault::Teardown, Some(framework)) => framework.tear_down(),
             (Fault::FrameworkKill, Some(framework)) => framework.kill_a_task(),
+            (Fault::FrameworkResizes, Some(framework)) => framework.resize_a_task(),
+            (Fault::UserResizes, _) => {
+                self.users[stage.index(self.users.len())].resize(&mut self.master);
+            }
             (Fault::UserMeddles, _) => {
                 let user = stage.index(self.users.len());
                 self.users[user].meddle(&mut self.master);

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use gleaner_master::cores::{
-    Call, Capabilities, Event, FrameworkInfo, Launch, Operation, Principal, Subscribe, TaskRef,
-    Update,
+    Call, Capabilities, Event, FrameworkInfo, Launch, Operation, Principal, Resize, Subject,
+    Subscribe, TaskRef, Update, Wanted,
 };
 use gleaner_protocol::ids::{AgentId, FrameworkId};
 use gleaner_protocol::resources::Resources;
@@ -40,6 +40,10 @@ struct Task {
     name: String,
     agent: String,
     doomed: bool,
+    revocable: bool,
+    generation: u64,
+    /// A resize that waits for an offer of its agent.
+    growth: Option<Operation>,
 }
 
 impl Task {
@@ -48,6 +52,18 @@ impl Task {
             task: self.name.clone(),
             agent: Some(self.agent.clone()),
         }
+    }
+}
+
+fn some_resources(stage: &Stage, revocable: bool) -> Resources {
+    let size = Size {
+        millicpus: stage.pick(&[100, 500, 1000]),
+        mem_bytes: stage.pick(&[128, 512, 1024]) * MIB,
+    };
+    if revocable {
+        Resources::revocable_of(size)
+    } else {
+        Resources::regular_of(size)
     }
 }
 
@@ -104,6 +120,34 @@ impl Framework {
             self.live[which].doomed = true;
             self.kill(&self.live[which]);
         }
+    }
+
+    /// Tries with no offer, which does for a shrink, and again with the next one.
+    pub fn resize_a_task(&mut self) {
+        let stage = &self.stage;
+        let which = stage.index(self.live.len().max(1));
+        let Some(task) = self.live.get_mut(which) else {
+            return;
+        };
+        task.generation += 1;
+        let resize = Operation::Resize(Box::new(Resize {
+            subject: Subject::Task(task.name.clone()),
+            agent: Some(task.agent.clone()),
+            generation: Some(task.generation),
+            wanted: Ok(Wanted {
+                resources: some_resources(stage, task.revocable),
+                ..Wanted::default()
+            }),
+            feedback: None,
+            caller: None,
+        }));
+        task.growth = Some(resize.clone());
+        self.call(Call::Accept {
+            offers: Vec::new(),
+            operations: vec![resize],
+            refuse: Duration::ZERO,
+        });
+        self.call(Call::Revive { roles: Vec::new() });
     }
 
     pub fn tear_down(&mut self) {
@@ -212,16 +256,22 @@ impl Framework {
 
     fn answer(&mut self, offer: String, agent: &AgentId, offered: &Resources) {
         let stage = &self.stage;
-        let size = Size {
-            millicpus: stage.pick(&[100, 500, 1000]),
-            mem_bytes: stage.pick(&[128, 512, 1024]) * MIB,
-        };
-        let resources = if offered.has_revocable() {
-            Resources::revocable_of(size)
-        } else {
-            Resources::regular_of(size)
-        };
+        let resources = some_resources(stage, offered.has_revocable());
         let offers = vec![offer];
+        let is_there = |task: &&mut Task| {
+            task.agent == agent.as_str() && task.revocable == offered.has_revocable()
+        };
+        let there = self.live.iter_mut().filter(is_there);
+        let operations = Vec::from_iter(there.filter_map(|task| task.growth.take()));
+        if !operations.is_empty() {
+            stage.count("resizes sent with an offer");
+            let refuse = Duration::ZERO;
+            return self.call(Call::Accept {
+                offers,
+                operations,
+                refuse,
+            });
+        }
         if self.unlaunched == 0 || !offered.contains(&resources) {
             if self.unlaunched == 0 {
                 self.call(Call::Suppress { roles: Vec::new() });
@@ -236,6 +286,9 @@ impl Framework {
             name: format!("{}-{}", self.info.name, self.unlaunched),
             agent: agent.to_string(),
             doomed: false,
+            revocable: resources.has_revocable(),
+            generation: 0,
+            growth: None,
         };
         let launch = Launch {
             task_id: task.name.parse().unwrap(),

@@ -7,6 +7,7 @@ use gleaner_isolator::{self as isolator, Ending, Oom};
 use gleaner_master::cores::{self, Item, Job, Spec};
 use gleaner_protocol::ids::{ContainerId, FrameworkId};
 use gleaner_protocol::link::{ToAgent, Update};
+use gleaner_protocol::size::Size;
 use gleaner_protocol::task::{Container, Exit, Goal, Reason, Status, TaskState};
 
 use crate::master::Disk;
@@ -16,6 +17,9 @@ pub struct Story {
     container: Container,
     started: Option<Time>,
     pub running: bool,
+    /// The size that the kernel was last given for it.
+    pub in_kernel: Size,
+    pub was_paused: bool,
     /// As its supervisor stored it.
     pub ending: Option<Ending>,
     /// Its supervisor died, or its host.
@@ -96,6 +100,8 @@ impl Judge {
             container,
             started: None,
             running: false,
+            in_kernel: Size::default(),
+            was_paused: false,
             ending: None,
             lost: false,
             preempted: false,
@@ -125,6 +131,7 @@ impl Judge {
         let never_ran = story.started.is_none() && state.is_some();
         if never_ran
             || gone && spec.revocable && spec.requeue
+            || story.was_paused && spec.requeue && (gone || state == Some(TaskState::Killed))
             || spec.requeue_unreachable && (gone || self.cut_off.contains(&last))
         {
             return;
@@ -152,6 +159,7 @@ impl Judge {
         self.killed.contains(job.unwrap_or(story.task()))
             || self.removed.contains(&story.container.task.framework_id)
             || self.given_up.contains(id)
+            || story.was_paused
             || self.cut_off.contains(id) && job.is_some_and(|it| self.specs[it].requeue_unreachable)
     }
 
@@ -279,7 +287,8 @@ impl Judge {
             _ => 3,
         };
         assert!(
-            earlier.is_none_or(|(_, earlier)| rank(earlier) < rank(status.state)),
+            earlier.is_none_or(|(_, earlier)| rank(earlier) < rank(status.state)
+                || earlier == TaskState::Running && status.is_about_size()),
             "{id} was {earlier:?}, and then {status:?}"
         );
         if status.state.is_terminal() && !by_operator {
@@ -313,7 +322,11 @@ impl Judge {
                 continue;
             };
             let kept = item.attempts.last().and_then(|it| it.end.as_ref());
-            assert!(kept == Some(end), "{id} ended as {end:?}, not {kept:?}");
+            let was_outgrown = story.was_paused && end.state == TaskState::Killed;
+            assert!(
+                kept == Some(end) || was_outgrown,
+                "{id} ended as {end:?}, not {kept:?}"
+            );
             if let (TaskState::Finished | TaskState::Failed, None, Some(Exit::Code(code)), false) =
                 (end.state, end.reason, end.exit, killed)
             {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use gleaner_agent::cores::Record;
+use gleaner_agent::cores::{Record, Setback};
 use gleaner_isolator::{Ending, Exit, LaunchFailure, LaunchFailureKind, Oom, State};
 use gleaner_protocol::ids::ContainerId;
 use gleaner_protocol::size::{MIB, Size};
-use gleaner_protocol::task::Container;
+use gleaner_protocol::task::{Container, Growth};
 
 use crate::stage::{NEVER, Stage, Time};
 
@@ -62,6 +62,10 @@ pub struct Run {
     pub has_cgroup: bool,
     pub revocable: bool,
     pub used_bytes: u64,
+    /// What it will come to use, if it is grown ahead of its use.
+    appetite_bytes: u64,
+    /// It then neither grows nor ends by itself.
+    pub paused: bool,
     /// Rises whenever its lifeline would wake the agent.
     pub tugs: u64,
 }
@@ -82,6 +86,7 @@ impl Run {
     fn due(&self) -> Time {
         match self.supervisor {
             Supervisor::Starting { until, .. } | Supervisor::Recording { until, .. } => until,
+            _ if self.paused => NEVER,
             _ => self.process.as_ref().map_or(NEVER, |process| process.ends),
         }
     }
@@ -149,6 +154,7 @@ impl Kernel {
     /// Unlike the isolator it does not refuse a second launch, so the judge sees every attempt.
     pub fn launch(&mut self, container: &Container) {
         let size = container.resources.size().mem_bytes;
+        self.stage.judge().story(&container.id).in_kernel = container.resources.size();
         let run = Run {
             supervisor: Supervisor::Starting {
                 until: self.stage.soon(),
@@ -160,6 +166,11 @@ impl Kernel {
             has_cgroup: true,
             revocable: container.resources.has_revocable(),
             used_bytes: self.stage.number(size / 2..size),
+            appetite_bytes: match container.limits.growth {
+                Growth::Off => 0,
+                _ => self.stage.pick(&[10, 200, 900]) * MIB,
+            },
+            paused: false,
             tugs: 0,
         };
         let earlier = self.runs.insert(container.id.clone(), run);
@@ -168,6 +179,51 @@ impl Kernel {
             "{} has two supervisors",
             container.id
         );
+    }
+
+    /// A task that is in the way of a shrink may give memory back meanwhile.
+    pub fn resize(&mut self, desired: &Container) -> Result<(), Setback> {
+        let (stage, size) = (&self.stage, desired.resources.size());
+        let Some(run) = self.runs.get_mut(&desired.id) else {
+            return Err(Setback::Whole("its cgroup is gone".into()));
+        };
+        let mut judge = stage.judge();
+        let in_kernel = &mut judge.story(&desired.id).in_kernel;
+        in_kernel.millicpus = size.millicpus;
+        if desired.limits.growth == Growth::Off && run.used_bytes > size.mem_bytes {
+            stage.count("shrinks deferred");
+            let used = run.used_bytes;
+            if stage.one_in(8) && !run.paused {
+                (run.used_bytes, run.appetite_bytes) = (used / 2, 0);
+            }
+            return Err(Setback::in_use(Some(used), size.mem_bytes));
+        }
+        stage.count("resizes applied");
+        in_kernel.mem_bytes = size.mem_bytes;
+        if desired.limits.growth == Growth::Off {
+            run.appetite_bytes = 0;
+        }
+        Ok(())
+    }
+
+    pub fn measure(&mut self, id: &ContainerId) -> Option<u64> {
+        let run = self.runs.get_mut(id).filter(|run| run.is_running())?;
+        if !run.paused && run.used_bytes < run.appetite_bytes {
+            run.used_bytes += self.stage.number(0..40) * MIB;
+        }
+        (self.stage.now() >= self.blind_until).then_some(run.used_bytes)
+    }
+
+    pub fn pause(&mut self, id: &ContainerId, paused: bool) {
+        if let Some(run) = self.runs.get_mut(id) {
+            self.stage.count(if paused {
+                "jobs paused"
+            } else {
+                "jobs resumed"
+            });
+            self.stage.judge().story(id).was_paused |= paused;
+            run.paused = paused;
+        }
     }
 
     pub fn signal(&mut self, id: &ContainerId, kill: bool) {
@@ -192,6 +248,7 @@ impl Kernel {
             (process.ends, process.exit, process.oom) = (ends, exit, None);
         }
         process.stubborn = false;
+        run.paused = false;
     }
 
     /// Its process lives on.

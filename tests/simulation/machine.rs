@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use gleaner_agent::cores::{Machine, Record, Refusal, Registry, Room, margin_for};
+use gleaner_agent::cores::{Machine, Record, Refusal, Registry, Room, Setback, margin_for};
 use gleaner_isolator::State;
 use gleaner_protocol::ids::ContainerId;
 use gleaner_protocol::time::Timestamp;
@@ -83,6 +83,18 @@ impl Simulated {
     }
 }
 
+fn room(kernel: &Kernel) -> Room {
+    let headroom = kernel.headroom();
+    Room {
+        capacity: CAPACITY.mem_bytes,
+        regular_total: REGULAR.mem_bytes,
+        regular_held: 0,
+        host_load: headroom.map(|_| kernel.load.mem_bytes),
+        headroom,
+        margin: margin_for(CAPACITY.mem_bytes),
+    }
+}
+
 impl Machine for Simulated {
     type Handle = ContainerId;
 
@@ -125,25 +137,41 @@ impl Machine for Simulated {
     async fn launch(&self, record: Record) -> Result<ContainerId, Refusal> {
         let id = &record.desired.id;
         self.call(|kernel| {
-            let headroom = kernel.headroom();
-            let room = Room {
-                capacity: CAPACITY.mem_bytes,
-                regular_total: REGULAR.mem_bytes,
-                regular_held: 0,
-                host_load: headroom.map(|_| kernel.load.mem_bytes),
-                headroom,
-                margin: margin_for(CAPACITY.mem_bytes),
-            };
-            self.registry().admit(id, record.holding(), room)?;
+            self.registry().admit(id, record.holding(), room(kernel))?;
             self.may_fail().map_err(Refusal::launch_failed)?;
             assert!(
                 kernel.records.contains_key(id),
                 "{id} was launched before its record was stored"
             );
-            kernel.launch(&record.desired);
+            kernel.launch(&record.as_applied());
             Ok(id.clone())
         })
         .await
+    }
+
+    async fn resize(&self, record: Record, id: Arc<ContainerId>) -> Result<(), Setback> {
+        self.call(|kernel| {
+            let holding = record.holding_in_resize();
+            let admitted = self.registry().admit_growth(&id, holding, room(kernel));
+            admitted.map_err(|refusal| Setback::Whole(refusal.message))?;
+            self.may_fail().map_err(Setback::Whole)?;
+            let stored = kernel.records.get(&*id).map(|it| it.desired.generation);
+            assert!(
+                stored >= Some(record.desired.generation),
+                "{id} was resized before its record was stored"
+            );
+            kernel.resize(&record.desired)
+        })
+        .await
+    }
+
+    fn working_set(&self, id: &ContainerId) -> Option<u64> {
+        self.node.kernel.borrow_mut().measure(id)
+    }
+
+    async fn pause(&self, id: Arc<ContainerId>, paused: bool) -> Result<(), String> {
+        self.call(|kernel| kernel.pause(&id, paused)).await;
+        Ok(())
     }
 
     async fn terminate(&self, id: Arc<ContainerId>) -> Result<(), String> {

@@ -32,7 +32,7 @@ const DEFAULT_SEEDS: u64 = 300;
 const MOST_FAILURES: usize = 20;
 
 /// Each must come up in the default seeds, or those prove less than they seem to.
-const MUST_HAPPEN: [&str; 16] = [
+const MUST_HAPPEN: [&str; 21] = [
     "agent crashes",
     "agent crashes with a task running",
     "agents unreachable",
@@ -41,10 +41,15 @@ const MUST_HAPPEN: [&str; 16] = [
     "framework failovers",
     "frameworks timed out",
     "hosts marked gone",
+    "jobs paused",
+    "jobs resumed",
     "master crashes",
     "messages repeated",
     "preemptions",
     "reboots",
+    "resizes applied",
+    "resizes sent with an offer",
+    "shrinks deferred",
     "stores refused",
     "submissions repeated",
     "tasks that ended while their agent was down",

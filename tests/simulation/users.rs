@@ -4,7 +4,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use gleaner_master::cores::{self, Caller, Principal, State};
-use gleaner_protocol::client::{KillRequest, RetryRequest, SubmitRequest, submit_request};
+use gleaner_protocol::client::{
+    KillRequest, ResizeRequest, RetryRequest, SubmitRequest, submit_request,
+};
 use gleaner_protocol::size::MIB;
 
 use crate::kernel::MISSING_PROGRAM;
@@ -43,7 +45,7 @@ impl User {
             argv: vec![program.into()],
             revocable: stage.one_in(2),
             millicpus: Some(stage.pick(&[100, 500, 1000])),
-            mem_bytes: Some(stage.pick(&[128, 512, 1024]) * MIB),
+            mem_bytes: (!stage.one_in(3)).then(|| stage.pick(&[128, 512, 1024]) * MIB),
             timeout_ms: stage.one_in(6).then(|| stage.number(1..20_000)),
             grace_ms: Some(stage.pick(&[0, 2000])),
             retries: stage.pick(&[0, 0, 0, 1]),
@@ -125,6 +127,26 @@ impl User {
                 stage.note(name, format_args!("removes {target}"));
                 self.removed |= cores::remove(state, now, &caller(), &target).is_ok();
             }
+            None
+        });
+    }
+
+    /// A refusal changes nothing.
+    pub fn resize(&self, master: &mut Master) {
+        let (stage, Some(target)) = (&self.stage, self.job.borrow().clone()) else {
+            return;
+        };
+        let request = ResizeRequest {
+            target,
+            millicpus: stage.pick(&[None, Some(100), Some(1000)]),
+            mem_bytes: stage.pick(&[None, Some(64 * MIB), Some(512 * MIB), Some(1024 * MIB)]),
+        };
+        master.request(|state, _| {
+            let answer = cores::resize(state, &caller(), &request);
+            stage.note(
+                &self.request.request_id,
+                format_args!("{request:?}: {answer:?}"),
+            );
             None
         });
     }

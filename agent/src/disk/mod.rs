@@ -4,6 +4,7 @@ pub(crate) mod collector;
 mod measure;
 pub(crate) mod quota;
 mod remove;
+pub(crate) mod resources_file;
 mod sandbox;
 mod space;
 mod state;

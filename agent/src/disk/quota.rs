@@ -41,6 +41,21 @@ fn measure(node: &Node, id: &ContainerId) -> Result<u64, TooDeep> {
     Ok(used_bytes(&sandbox.dir, going_on)?.saturating_add(used_bytes(&sandbox.tmp, going_on)?))
 }
 
+/// Refuses a lower limit that would end the task. The error completes "waits for".
+pub(crate) fn check_fits(node: &Node, id: &ContainerId, limit_bytes: u64) -> Result<(), String> {
+    // It is asked again and again, so the tree is walked only when it may fit.
+    let known = lock(&node.sandbox_bytes).get(id).copied();
+    let too_much = known.filter(|bytes| *bytes > limit_bytes);
+    match too_much.or_else(|| measure(node, id).ok()) {
+        Some(bytes) if bytes <= limit_bytes => Ok(()),
+        used => Err(format!(
+            "its sandbox and TMPDIR to fit in {}: they hold {}",
+            format_bytes(limit_bytes),
+            used.map_or("too many levels to measure".to_owned(), format_bytes)
+        )),
+    }
+}
+
 /// A task that holds no disk has no limit.
 fn excess(used: &Result<u64, TooDeep>, limit_bytes: u64) -> Option<String> {
     match used {

@@ -14,7 +14,7 @@ use gleaner_protocol::ids::ContainerId;
 use uuid::Uuid;
 
 use super::remove::remove_tree;
-use super::{DiskError, PASSABLE, PRIVATE, cannot, ensure_own_dir, is_own_dir};
+use super::{DiskError, PASSABLE, PRIVATE, cannot, ensure_own_dir, is_own_dir, resources_file};
 use crate::bell::lock;
 
 const SANDBOXES: &str = "sandboxes";
@@ -24,6 +24,7 @@ const ANNEX_LINK: &str = "annex";
 pub(crate) struct Sandbox {
     pub dir: PathBuf,
     pub tmp: PathBuf,
+    pub resources: PathBuf,
 }
 
 pub(crate) struct Sandboxes {
@@ -74,6 +75,7 @@ impl Sandboxes {
             .map(|root| sandbox_in(root, id))
             .try_for_each(|sandbox| {
                 drop(fs::remove_dir(&sandbox.dir));
+                resources_file::remove(&sandbox.resources)?;
                 remove_tree(&sandbox.tmp).map_err(cannot("remove", &sandbox.tmp))
             })
     }
@@ -95,8 +97,8 @@ impl Sandboxes {
         let Some(annex) = lock(&self.annex).take_if(|annex| is_own_dir(annex)) else {
             return;
         };
-        for dir in [annex.join(TMP), annex.join(SANDBOXES)] {
-            drop(fs::remove_dir(dir));
+        for dir in [TMP, SANDBOXES, resources_file::DIRECTORY] {
+            drop(fs::remove_dir(annex.join(dir)));
         }
         if fs::remove_dir(&annex).is_ok() {
             drop(fs::remove_file(self.state_dir.join(ANNEX_LINK)));
@@ -130,7 +132,7 @@ impl Sandboxes {
 }
 
 fn furnish(root: &Path) -> Result<(), DiskError> {
-    [SANDBOXES, TMP]
+    [SANDBOXES, TMP, resources_file::DIRECTORY]
         .iter()
         .try_for_each(|name| ensure_own_dir(&root.join(name), PASSABLE))
 }
@@ -139,6 +141,7 @@ fn sandbox_in(root: &Path, id: &ContainerId) -> Sandbox {
     Sandbox {
         dir: root.join(SANDBOXES).join(id.as_str()),
         tmp: root.join(TMP).join(id.as_str()),
+        resources: resources_file::path_in(root, id),
     }
 }
 

@@ -232,6 +232,7 @@ impl Session<'_> {
             revocable: loads.map(|loads| loads.revocable),
             cache_bytes: loads.map(|loads| loads.cache_bytes),
             containers: node.registry.keys().into_iter().filter_map(used).collect(),
+            peaks: node.registry.peaks(),
             warnings,
         }
     }

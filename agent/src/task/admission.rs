@@ -31,7 +31,7 @@ impl Room {
     }
 
     /// Regular memory is promised, so an unknown host load refuses nothing.
-    fn admit_regular(&self, wanted: u64) -> Result<(), Refusal> {
+    pub(super) fn admit_regular(&self, wanted: u64) -> Result<(), Refusal> {
         let Some(host_load) = self.host_load else {
             return Ok(());
         };

@@ -10,7 +10,7 @@ use gleaner_protocol::task::Reason;
 use gleaner_protocol::text::printable;
 use tokio::sync::mpsc;
 
-use super::lifecycle::{Effect, Event, Lifecycle};
+use super::lifecycle::{Effect, Event, Lifecycle, Tried};
 use super::machine::Machine;
 use super::outcome::Refusal;
 use super::registry::Enrolled;
@@ -98,6 +98,12 @@ impl<M: Machine> Driver<M> {
         if wanted(Effect::Kill) {
             self.kill().await;
         }
+        let is_freezing = |it: &&Effect| matches!(it, Effect::Pause | Effect::Resume);
+        if let (Some(last), Some(handle)) = (effects.iter().rfind(is_freezing), self.handle.clone())
+            && let Err(error) = self.machine.pause(handle, *last == Effect::Pause).await
+        {
+            tracing::warn!("{error}");
+        }
         let stored = if wanted(Effect::Store) || self.store_failed {
             self.store().await
         } else {
@@ -114,7 +120,30 @@ impl<M: Machine> Driver<M> {
         {
             tracing::warn!("{error}");
         }
+        if wanted(Effect::Resize) && stored.is_ok() {
+            return self.resize().await;
+        }
         None
+    }
+
+    async fn resize(&self) -> Option<Event> {
+        let record = self.lifecycle.record();
+        let tried = self
+            .machine
+            .resize(record.clone(), self.handle.clone()?)
+            .await;
+        let after = record.after_resize(&tried);
+        self.machine.registry().hold(&self.id, after.holding());
+        Tried::of(&after).map(Event::Tried)
+    }
+
+    fn measure(&self) -> Event {
+        let used = self
+            .handle
+            .as_ref()
+            .and_then(|it| self.machine.working_set(it));
+        self.machine.registry().note_use(&self.id, used);
+        Event::Measured(used)
     }
 
     async fn next_event(&mut self) -> Event {
@@ -122,6 +151,7 @@ impl<M: Machine> Driver<M> {
             .lifecycle
             .next_deadline()
             .map(|time| time.since(self.machine.now()));
+        let look = (self.lifecycle.next_look()).map(|time| time.since(self.machine.now()));
         let must_retry = self.store_failed || self.failed_reads > 0;
         let is_watched = self.lifecycle.is_live() && self.failed_reads == 0;
         tokio::select! {
@@ -130,6 +160,7 @@ impl<M: Machine> Driver<M> {
             () = self.machine.changed(), if is_watched => {}
             () = self.machine.sleep(RETRY_PAUSE), if must_retry => {}
             () = self.machine.sleep(deadline.unwrap_or_default()), if deadline.is_some() => {}
+            () = self.machine.sleep(look.unwrap_or_default()), if look.is_some() && !must_retry => return self.measure(),
         }
         self.observe().await
     }

@@ -11,7 +11,7 @@ use super::admission::Room;
 use super::outcome::{Refusal, memory_limit};
 use super::record::Record;
 use super::user::UserRules;
-use crate::disk::{Sandbox, shortage};
+use crate::disk::{Sandbox, resources_file, shortage};
 use crate::node::Node;
 use crate::{Config, qos};
 
@@ -38,6 +38,8 @@ pub(super) fn launch(node: &Node, record: &Record) -> Result<isolator::Container
     let sandbox = node
         .sandboxes
         .make(&container.id, &account.credentials)
+        .map_err(|error| refusal(error.is_disk_full(), error))?;
+    resources_file::write(&sandbox.resources, record)
         .map_err(|error| refusal(error.is_disk_full(), error))?;
     let launch = describe(node, record, account, &sandbox);
     node.isolator
@@ -75,10 +77,7 @@ pub(super) fn describe(
 }
 
 pub(crate) fn limits(record: &Record, config: &Config) -> isolator::Limits {
-    let applied = Container {
-        resources: record.resources().clone(),
-        ..record.desired.clone()
-    };
+    let applied = record.as_applied();
     isolator::Limits {
         weight_millicpus: applied.resources.size().millicpus,
         quota_millicpus: applied.limits.millicpus,
@@ -105,7 +104,7 @@ fn refusal(is_disk_full: bool, error: impl ToString) -> Refusal {
     }
 }
 
-fn room(node: &Node) -> Room {
+pub(super) fn room(node: &Node) -> Room {
     let measurement = node.recent_measurement();
     Room {
         capacity: node.capacity.mem_bytes,
@@ -141,6 +140,7 @@ fn command(
         .map(|(name, value)| (os(name), os(value)));
     let imposed = [
         ("TMPDIR", sandbox.tmp.clone().into()),
+        ("GLEANER_RESOURCES_FILE", sandbox.resources.clone().into()),
         ("MESOS_SANDBOX", sandbox.dir.clone().into()),
         ("MESOS_DIRECTORY", sandbox.dir.clone().into()),
         (

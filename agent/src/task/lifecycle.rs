@@ -1,12 +1,18 @@
 //! One container's way from desired to forgotten. Pure: events and the time in, effects out.
 
+mod growth;
+mod resize;
+#[cfg(test)]
+mod sizing_tests;
+
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gleaner_isolator::State;
-use gleaner_protocol::link::{Applied, Update};
+use gleaner_protocol::link::Update;
 use gleaner_protocol::task::{Container, Goal, Reason, Status, TaskState};
 use gleaner_protocol::time::Timestamp;
 
+pub(super) use self::resize::Tried;
 use super::health::{Checked, Finding, Health};
 use super::outcome::{self, End, Refusal};
 use super::record::{Record, StopCause, Stopping};
@@ -28,6 +34,10 @@ pub(crate) enum Event {
     /// The answer to [`Effect::Check`].
     Checked(Checked),
     OverDisk(String),
+    /// The answer to [`Effect::Resize`].
+    Tried(Box<Tried>),
+    /// Its working set, at [`Lifecycle::next_look`].
+    Measured(Option<u64>),
     Shutdown,
     TimePassed,
     /// The answer to [`Effect::Destroy`].
@@ -44,6 +54,10 @@ pub(crate) enum Effect {
     Launch,
     /// Start a health check, and go on meanwhile.
     Check,
+    Resize,
+    /// Freeze it. A signal thaws it, and so does the next run of the agent.
+    Pause,
+    Resume,
     Terminate,
     Kill,
     /// End every process, and remove the cgroup and `TMPDIR`.
@@ -73,6 +87,9 @@ pub(crate) struct Lifecycle {
     phase: Phase,
     rebooted: bool,
     health: Health,
+    /// When a resize that has to wait is tried again.
+    resize_at: Option<Timestamp>,
+    watch: growth::Watch,
     effects: Vec<Effect>,
 }
 
@@ -89,6 +106,8 @@ impl Lifecycle {
             rebooted: record.origin.host_key != host_key,
             record,
             health: Health::default(),
+            resize_at: None,
+            watch: growth::Watch::default(),
             effects: Vec::new(),
         };
         lifecycle.follow_goal(now);
@@ -115,6 +134,8 @@ impl Lifecycle {
                 self.stop(now, StopCause::OverDisk(why), Duration::ZERO);
             }
             Event::OverDisk(_) => {}
+            Event::Tried(tried) => self.note_tried(now, *tried),
+            Event::Measured(used) => self.note_use(now, used),
             Event::Shutdown => {
                 let grace = self.record.desired.task.grace.min(SHUTDOWN_GRACE);
                 self.stop(now, StopCause::Shutdown, grace);
@@ -124,6 +145,7 @@ impl Lifecycle {
             Event::Observed(_) | Event::Refused(_) | Event::TimePassed => {}
         }
         self.converge(now);
+        self.resize_if_due(now);
         std::mem::take(&mut self.effects)
     }
 
@@ -148,6 +170,7 @@ impl Lifecycle {
         if container.generation <= self.record.desired.generation || !self.is_live() {
             return;
         }
+        self.begin_resize(&container);
         let Container {
             generation,
             goal,
@@ -156,7 +179,7 @@ impl Lifecycle {
             ..
         } = container;
         let desired = &mut self.record.desired;
-        if let Some(applied) = &mut self.record.applied
+        if let (Some(applied), None) = (&mut self.record.applied, self.record.limits_in_force)
             && applied.generation == desired.generation
             && (&applied.resources, desired.limits) == (&resources, limits)
         {
@@ -239,13 +262,7 @@ impl Lifecycle {
         if matches!(self.phase, Phase::Unobserved) {
             self.phase = Phase::Live(Signalled::Not);
         }
-        let Record {
-            applied, desired, ..
-        } = &mut self.record;
-        applied.get_or_insert_with(|| Applied {
-            generation: desired.generation,
-            resources: desired.resources.clone(),
-        });
+        self.record.settle_launch_size();
     }
 
     fn note_started(&mut self, now: Timestamp, started_at: SystemTime) {

@@ -14,6 +14,7 @@ use super::lifecycle::Event;
 use super::outcome::Refusal;
 use super::record::Record;
 use super::registry::Registry;
+use super::resize::{Setback, resize};
 use crate::changes::Changes;
 use crate::disk::{collector, shortage};
 use crate::node::{Node, blocking};
@@ -38,6 +39,10 @@ pub trait Machine {
     async fn launch(&self, record: Record) -> Result<Self::Handle, Refusal>;
     /// The result comes through the container's inbox.
     fn start_check(&self, handle: Arc<Self::Handle>, record: Record);
+    /// Tries for the record's desired size.
+    async fn resize(&self, record: Record, handle: Arc<Self::Handle>) -> Result<(), Setback>;
+    fn working_set(&self, handle: &Self::Handle) -> Option<u64>;
+    async fn pause(&self, handle: Arc<Self::Handle>, paused: bool) -> Result<(), String>;
     async fn terminate(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
     async fn kill(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
     async fn destroy(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
@@ -121,6 +126,19 @@ impl Machine for ThisMachine {
                 .registry
                 .pass_on(&id, Event::Checked(Checked::Void));
         }
+    }
+
+    async fn resize(&self, record: Record, handle: Arc<Self::Handle>) -> Result<(), Setback> {
+        let resize = move |node: &Node| resize(node, &record, &handle);
+        self.node.blocking(resize).await
+    }
+
+    fn working_set(&self, handle: &Self::Handle) -> Option<u64> {
+        Some(handle.read().memory?.working_set_bytes)
+    }
+
+    async fn pause(&self, handle: Arc<Self::Handle>, paused: bool) -> Result<(), String> {
+        blocking(move || handle.pause(paused).map_err(|error| error.to_string())).await
     }
 
     async fn terminate(&self, handle: Arc<Self::Handle>) -> Result<(), String> {

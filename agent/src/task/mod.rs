@@ -13,13 +13,15 @@ mod outbox;
 mod outcome;
 mod record;
 mod registry;
+mod resize;
 mod user;
 
 pub use admission::Room;
-pub(crate) use launch::limits;
 pub(crate) use lifecycle::SHUTDOWN_GRACE;
 pub use machine::Machine;
 pub(crate) use machine::ThisMachine;
 pub use outcome::Refusal;
 pub use record::{Origin, Record};
 pub use registry::{Enrolled, Registry, Stage};
+pub use resize::Setback;
+pub(crate) use resize::recovered_limits;

@@ -107,7 +107,9 @@ pub(super) fn terminal_status(now: Timestamp, record: &Record, end: &End) -> Sta
             isolator::Exit::Signal(signal) => Exit::Signal(signal),
         });
         if ending.oom == Some(Oom::OwnLimit) {
-            status.peak_mem_bytes = status.peak_mem_bytes.max(memory_limit(&record.desired));
+            status.peak_mem_bytes = status
+                .peak_mem_bytes
+                .max(memory_limit(&record.as_applied()));
         }
     }
     status
@@ -150,7 +152,7 @@ fn exited(now: Timestamp, record: &Record, ending: &Ending) -> Status {
     };
     match (ending.oom, ending.exit) {
         (Some(Oom::OwnLimit), _) => {
-            let limit = format_bytes(memory_limit(&record.desired).unwrap_or_default());
+            let limit = format_bytes(memory_limit(&record.as_applied()).unwrap_or_default());
             let message = format!("out of memory at its limit of {limit}");
             Status::new(TaskState::Failed, now).because(Reason::MemoryLimit, message)
         }

@@ -4,7 +4,7 @@ use gleaner_isolator::Tier;
 use gleaner_protocol::link::{Applied, Update};
 use gleaner_protocol::resources::{Resource, Resources};
 use gleaner_protocol::size::{MIB, Size};
-use gleaner_protocol::task::Container;
+use gleaner_protocol::task::{Container, Limits};
 use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,9 @@ pub struct Record {
     pub tier: Tier,
     pub origin: Origin,
     pub applied: Option<Applied>,
+    /// Set from when a resize is desired until it is applied in full.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits_in_force: Option<Limits>,
     pub started_at: Option<Timestamp>,
     pub stopping: Option<Stopping>,
     pub peak_mem_bytes: Option<u64>,
@@ -62,6 +65,8 @@ impl Record {
             Tier::Guaranteed
         };
         Self {
+            // The master awaits word of a resize that overtook the launch.
+            limits_in_force: (desired.generation > 1).then_some(desired.limits),
             desired,
             tier,
             origin,
@@ -90,7 +95,7 @@ impl Record {
             size: resources.size(),
             regular: resources.regular().size(),
             disk_bytes: sandbox_disk_bytes(resources),
-            mem_limit_bytes: super::outcome::memory_limit(&self.desired),
+            mem_limit_bytes: super::outcome::memory_limit(&self.as_applied()),
         }
     }
 }

@@ -128,6 +128,7 @@ impl<H> Registry<H> {
         });
         entry.holding = (!record.ended).then(|| record.holding());
         entry.handle.clone_from(&handle);
+        entry.peak_mem_bytes = record.peak_mem_bytes;
         Enrolled {
             record,
             inbox,
@@ -237,6 +238,11 @@ impl<H> Registry<H> {
             .get_mut(id)
             .map(|entry| entry.discard = true)
             .is_some()
+    }
+
+    pub fn peaks(&self) -> BTreeMap<String, u64> {
+        let peak = |(id, it): (&ContainerId, &Entry<H>)| Some((id.to_string(), it.peak_mem_bytes?));
+        lock(&self.table).entries.iter().filter_map(peak).collect()
     }
 
     pub fn keys(&self) -> Vec<(ContainerId, u64)> {
@@ -361,6 +367,47 @@ impl<H> Registry<H> {
             entry.holding = Some(holding);
         }
         Ok(())
+    }
+
+    /// As [`Self::admit`], for a container that runs. Only more regular memory needs room.
+    pub fn admit_growth(
+        &self,
+        id: &ContainerId,
+        holding: Holding,
+        room: Room,
+    ) -> Result<(), Refusal> {
+        let mut table = lock(&self.table);
+        let regular = |entry: &Entry<H>| entry.holding.map_or(0, |it| it.regular.mem_bytes);
+        let own = table.entries.get(id).map_or(0, regular);
+        if holding.regular.mem_bytes > own {
+            let all = table
+                .entries
+                .values()
+                .map(regular)
+                .fold(0, u64::saturating_add);
+            let regular_held = all - own;
+            Room {
+                regular_held,
+                ..room
+            }
+            .admit_regular(holding.regular.mem_bytes)?;
+        }
+        if let Some(entry) = table.entries.get_mut(id) {
+            entry.holding = Some(holding);
+        }
+        Ok(())
+    }
+
+    pub(super) fn hold(&self, id: &ContainerId, holding: Holding) {
+        if let Some(entry) = lock(&self.table).entries.get_mut(id) {
+            entry.holding = Some(holding);
+        }
+    }
+
+    pub(super) fn note_use(&self, id: &ContainerId, used_bytes: Option<u64>) {
+        if let Some(entry) = lock(&self.table).entries.get_mut(id) {
+            entry.peak_mem_bytes = entry.peak_mem_bytes.max(used_bytes);
+        }
     }
 
     pub(super) fn launched(&self, id: &ContainerId, handle: &Arc<H>) {

@@ -103,6 +103,27 @@ Example:
         access: Access,
     },
 
+    /// Change a job's CPUs or memory while it runs
+    ///
+    /// Prints the outcome: applied, waiting (exit code 3) or refused (1). A resize that waits is
+    /// applied when it can be. Less memory never kills the job: it keeps what it has until it fits.
+    #[command(group = clap::ArgGroup::new("size").required(true).multiple(true), after_help = "\
+Examples:
+  gleaner resize db --mem 8G
+  gleaner resize nightly.17 --cpus 2 --mem 512M")]
+    Resize {
+        #[arg(help = TASK, value_parser = NonEmptyStringValueParser::new())]
+        task: String,
+        /// CPUs to set aside; it may use idle ones beyond that
+        #[arg(long, group = "size", value_name = "N", value_parser = values::cpus, allow_negative_numbers = true)]
+        cpus: Option<u64>,
+        /// Memory to set aside, and its limit, as in 512M or 2G
+        #[arg(long, group = "size", value_name = "SIZE", value_parser = values::memory, allow_hyphen_values = true)]
+        mem: Option<u64>,
+        #[command(flatten)]
+        access: Access,
+    },
+
     /// Run an ended job again, or the ended items of a batch
     #[command(after_help = "\
 Example:
@@ -178,7 +199,7 @@ pub struct RunArgs {
     /// CPUs to set aside; it may use idle ones beyond that [default: 0.1]
     #[arg(long, value_name = "N", value_parser = values::cpus, allow_negative_numbers = true)]
     pub cpus: Option<u64>,
-    /// Memory to set aside, and its limit, as in 512M or 2G [default: chosen to fit the host]
+    /// Memory to set aside, and its limit, as in 512M or 2G [default: grows with its use]
     #[arg(long, value_name = "SIZE", value_parser = values::memory, allow_hyphen_values = true)]
     pub mem: Option<u64>,
     /// What to call it in other commands [default: the program's name]

@@ -11,6 +11,7 @@ mod notices;
 mod output;
 mod progress;
 mod ps;
+mod resize;
 mod run;
 mod session;
 mod status;
@@ -49,6 +50,19 @@ pub async fn execute(command: ClientCommand) -> Result<u8> {
             grace,
             access,
         } => commands::kill(&Session::open(access).await?, &targets.tasks, grace).await,
+        ClientCommand::Resize {
+            task,
+            cpus,
+            mem,
+            access,
+        } => {
+            let request = gleaner_protocol::client::ResizeRequest {
+                target: task,
+                millicpus: cpus,
+                mem_bytes: mem,
+            };
+            resize::resize(&Session::open(access).await?, request).await
+        }
         ClientCommand::Retry {
             task,
             failed,

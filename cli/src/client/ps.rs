@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gleaner_protocol::client::{Attempt, Item, Job, Kind, State};
-use gleaner_protocol::size::{format_bytes, format_cpus};
+use gleaner_protocol::size::{Size, format_bytes, format_cpus};
 
 use super::json;
 use super::session::Session;
@@ -47,7 +47,7 @@ pub async fn ps(session: &Session, target: Option<String>, all: bool, as_json: b
 
 fn job_table(jobs: &[&Job]) -> Table {
     let mut table = Table::with_header(&[
-        "ID", "NAME", "USER", "TIER", "STATE", "CPUS", "MEMORY", "USING", "TIME", "NOTE",
+        "ID", "NAME", "USER", "TIER", "STATE", "CPUS", "MEMORY", "USING", "PEAK", "TIME", "NOTE",
     ]);
     for job in jobs {
         let size = job.size.unwrap_or_default();
@@ -60,6 +60,7 @@ fn job_table(jobs: &[&Job]) -> Table {
             format_cpus(size.millicpus),
             memory_or_dash(Some(size.mem_bytes).filter(|bytes| *bytes > 0)),
             memory_or_dash(job.usage.map(|usage| usage.mem_bytes)),
+            memory_or_dash(job.peak_mem_bytes),
             span(job.submitted_ms, job.ended_ms),
             note(job),
         ]);
@@ -98,6 +99,10 @@ fn note(job: &Job) -> String {
         (State::Failed, _) => parts.extend(job.item.as_ref().map(ending)),
         _ => {}
     }
+    if let Some(desired) = job.desired.filter(|_| !job.resize_waits_for.is_empty()) {
+        let (desired, why) = (Size::from(desired), &job.resize_waits_for);
+        parts.push(format!("resize to {desired} waits for {why}"));
+    }
     parts.join(", ")
 }
 
@@ -128,6 +133,18 @@ fn details(job: &Job) -> Table {
             tier(job)
         ),
     );
+    if job.applied.is_some() && (job.desired, job.applied) != (job.size, job.size) {
+        for (label, size) in [
+            ("Desired", job.desired),
+            ("Allocated", job.size),
+            ("Applied", job.applied),
+        ] {
+            row(label, Size::from(size.unwrap_or_default()).to_string());
+        }
+    }
+    if !job.resize_waits_for.is_empty() {
+        row("Resize", format!("waits for {}", job.resize_waits_for));
+    }
     if let Some(usage) = job.usage {
         let cpus = rounded_cpus(usage.millicpus);
         row(
@@ -135,6 +152,10 @@ fn details(job: &Job) -> Table {
             format!("{cpus} CPUs, {}", format_bytes(usage.mem_bytes)),
         );
     }
+    row(
+        "Peak",
+        job.peak_mem_bytes.map(format_bytes).unwrap_or_default(),
+    );
     row("Submitted", format!("{} ago", span(job.submitted_ms, None)));
     row("State", state_name(job.state()).into());
     if let Some(item) = &job.item {

@@ -8,7 +8,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use gleaner_protocol::client::control_client::ControlClient;
 use gleaner_protocol::client::{
     Job, KillRequest, ListReply, ListRequest, MarkGoneReply, MarkGoneRequest, RemoveRequest,
-    RetryReply, RetryRequest, StatusReply, StatusRequest, SubmitRequest, WatchReply, WatchRequest,
+    ResizeReply, ResizeRequest, RetryReply, RetryRequest, StatusReply, StatusRequest,
+    SubmitRequest, WatchReply, WatchRequest,
 };
 use gleaner_protocol::dial::{self, Connection, Credential, MasterAddress};
 use tonic::{Code, Response, Status};
@@ -126,6 +127,13 @@ impl Session {
         };
         self.persist(request, async |mut control, request| {
             control.kill(request).await
+        })
+        .await
+    }
+
+    pub async fn resize(&self, request: ResizeRequest) -> Result<ResizeReply> {
+        self.persist(request, async |mut control, request| {
+            control.resize(request).await
         })
         .await
     }

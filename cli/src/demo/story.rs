@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use console::style;
-use gleaner_protocol::client::{Attempt, Job, State};
+use gleaner_protocol::client::{Attempt, Job, ResizeRequest, State};
 use gleaner_protocol::size::{MIB, Size};
 
 use super::stage::{Scene, Stage, wrapped};
@@ -35,15 +35,16 @@ pub async fn tell(session: &Session, dir: &Path) -> Result<()> {
     rush(stage).await?;
     let busy = stage.scene().memory.service;
     finish_the_jobs(stage).await?;
+    resize_the_service(stage, session).await?;
 
     let service = session.resolve("service").await?;
     ensure!(
         service.state() == State::Running && attempts(&service).len() == 1,
         "the service did not run undisturbed"
     );
-    stage.heading(6, "What happened")?;
+    stage.heading(7, "What happened")?;
     stage.narrate(format_args!(
-        "The service went from {quiet} MiB to {busy} MiB and back, and was never stopped. \
+        "The service went from {quiet} MiB to {busy} MiB and back, was resized, and was never stopped. \
          The jobs put {lent} MiB of idle memory to work, gave it up when it was needed, \
          and all finished."
     ))
@@ -194,6 +195,33 @@ async fn finish_the_jobs(stage: &mut Stage<'_>) -> Result<()> {
             scene.memory.jobs < JOB_MIB as u64
         })
         .await?;
+    stage.row()
+}
+
+async fn resize_the_service(stage: &mut Stage<'_>, session: &Session) -> Result<()> {
+    stage.heading(6, "The service is resized while it runs")?;
+    stage.narrate(
+        "A size can be put right with no restart. Asking for less than the service uses \
+         does not kill it: the shrink just waits.",
+    )?;
+    stage.row()?;
+    for mebibytes in [SERVICE_QUIET_MIB as u64 / 2, 64, 128] {
+        let request = ResizeRequest {
+            target: "service".into(),
+            millicpus: None,
+            mem_bytes: Some(mebibytes * MIB),
+        };
+        let reply = session.resize(request).await?;
+        let service = reply.job.context("the master's reply names no job")?;
+        let outcome = match service.resize_waits_for.as_str() {
+            "" => "applied".to_owned(),
+            why => format!("waiting for {why}"),
+        };
+        stage.event(format_args!(
+            "gleaner resize service --mem {mebibytes}M: {outcome}"
+        ))?;
+        stage.linger(1).await?;
+    }
     stage.row()
 }
 

@@ -6,10 +6,10 @@
 mod agents;
 mod frameworks;
 mod offers;
-#[allow(dead_code, reason = "no operation is carried out yet")]
 mod operations;
 mod partitions;
 mod reconcile;
+mod resize;
 mod tasks;
 
 use std::collections::{BTreeSet, VecDeque};

@@ -107,6 +107,10 @@ impl Cluster {
                     self.refuse_operation(framework, id, message);
                     continue;
                 }
+                Operation::Resize(resize) => {
+                    self.resize(now, framework, *resize, left.as_mut().map_err(|why| &**why));
+                    continue;
+                }
                 Operation::BadTask {
                     task,
                     reason,
@@ -225,7 +229,7 @@ impl Cluster {
     }
 }
 
-fn check_resources(wanted: &Resources, offered: &Resources) -> Result<(), String> {
+pub(super) fn check_resources(wanted: &Resources, offered: &Resources) -> Result<(), String> {
     // It would run as a guaranteed task that is charged nothing.
     if wanted.size() == Size::default() {
         return Err(

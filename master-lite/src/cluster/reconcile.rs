@@ -31,6 +31,9 @@ impl Cluster {
         let present: BTreeSet<ContainerId> =
             has.iter().map(|container| container.id.clone()).collect();
         let ended = BTreeSet::from_iter(ended);
+        for container in has.iter().filter(|it| expected.contains(&it.id)) {
+            self.catch_up(container);
+        }
         let mut missing = Vec::new();
         for id in expected {
             let Some(state) = self.tasks.get(&id).map(Task::state) else {

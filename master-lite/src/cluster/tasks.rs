@@ -14,6 +14,7 @@ use gleaner_protocol::text::OsText;
 use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::resize::Resizes;
 use super::{Agent, Cluster, Effect, Framework, Timer};
 use crate::allocator::Holder;
 use crate::auth::Principal;
@@ -24,6 +25,7 @@ const FIRST_RESEND: Duration = Duration::from_secs(10);
 const LAST_RESEND: Duration = Duration::from_secs(600);
 const COMPLETED_KEPT: usize = 1000;
 const MOST_HEALTH_WAITING: usize = 8;
+const MOST_UNDELIVERED_SIZES: usize = 16;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Task {
@@ -32,6 +34,8 @@ pub struct Task {
     pub allocated: Resources,
     /// What the agent last confirmed.
     pub applied: Option<Applied>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resizes: Option<Resizes>,
     pub agent: AgentId,
     pub owner: Principal,
     pub launched: Timestamp,
@@ -63,6 +67,7 @@ impl Task {
             allocated: desired.resources.clone(),
             desired,
             applied: None,
+            resizes: None,
             agent,
             owner,
             launched: now.wall,
@@ -242,6 +247,7 @@ impl Cluster {
 
     /// Moves a task on, and queues the news for reliable delivery.
     pub(super) fn record_status(&mut self, now: Now, id: &ContainerId, status: Status) {
+        self.settle_resizes(now, id, &status);
         let Some(task) = self.tasks.edit(id) else {
             return;
         };
@@ -252,8 +258,9 @@ impl Cluster {
                 agent.live.remove(id);
             }
         }
+        let kind = |status: &Status| (status.state, status.is_about_size());
         task.statuses
-            .retain(|earlier| earlier.state != status.state);
+            .retain(|earlier| kind(earlier) != kind(&status));
         task.statuses.push(status.clone());
         self.effects
             .push(Effect::Changed(task.desired.task.task_id.to_string()));
@@ -276,6 +283,17 @@ impl Cluster {
             };
             if is_health(&status) && task.undelivered.len() > MOST_HEALTH_WAITING {
                 task.undelivered.pop_back_if(|last| is_health(&last.status));
+            }
+            // A framework that falls behind hears only the latest of a long row of sizes.
+            if task.undelivered.len() >= MOST_UNDELIVERED_SIZES
+                && status.is_about_size()
+                && let Some(stale) = task
+                    .undelivered
+                    .iter()
+                    .rposition(|it| it.status.is_about_size())
+                    .filter(|at| *at > 0)
+            {
+                task.undelivered.remove(stale);
             }
             task.undelivered.push_back(Undelivered { uuid, status });
         }

@@ -17,10 +17,10 @@ use crate::scheduler::{LARGEST_COMMAND_BYTES, check_command};
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 const LONGEST_NAME: usize = 255;
 const MOST_HOSTS: usize = 10_000;
-const LEAST_MILLICPUS: u64 = 10;
+pub(super) const LEAST_MILLICPUS: u64 = 10;
 
 /// Less than this and a program is killed before it reaches `main`.
-const LEAST_MEM: u64 = 4 * MIB;
+pub(super) const LEAST_MEM: u64 = 4 * MIB;
 
 /// Linux's limit on one argument.
 const LONGEST_ITEM: usize = 128 * 1024 - 1;

@@ -18,10 +18,11 @@ use crate::state::State;
 const SHOWN_ARGV_BYTES: usize = 4096;
 
 pub fn job(now: Now, state: &State, target: Target) -> client::Job {
-    match target {
+    let view = match target {
         Target::Job(job, only) => queued_job(now, &state.cluster, job, only),
         Target::Task(task) => framework_task(&state.cluster, task),
-    }
+    };
+    super::resize::with_sizes(view, &state.cluster, target)
 }
 
 fn shown_argv(argv: &[OsText]) -> Vec<Vec<u8>> {
@@ -133,7 +134,7 @@ fn queued_job(now: Now, cluster: &Cluster, job: &Job, only: Option<usize>) -> cl
         skipped_hosts: skipped
             .map(|skip| format!("{}: {}", skip.host, skip.status.message))
             .collect(),
-        usage: None,
+        ..client::Job::default()
     }
 }
 

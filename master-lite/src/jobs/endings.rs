@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use gleaner_protocol::task::{Reason, Status};
+use gleaner_protocol::size::format_bytes;
+use gleaner_protocol::task::{Reason, Status, TaskState};
 
 use super::item::{Next, Skip};
 use super::job::Pause;
@@ -22,6 +23,7 @@ pub fn finish_attempt(
     cluster: &Cluster,
 ) -> Option<Attempt> {
     let item = job.items().get(index)?;
+    let status = &with_true_cause(item, status);
     let (mut next, agent, revocations) = (
         item.judge(&job.spec, status),
         item.running()?.agent.clone(),
@@ -40,8 +42,9 @@ pub fn finish_attempt(
         item.failures += u32::from(next == Next::Retry);
         if status.reason == Some(Reason::Preempted) {
             item.revocations = item.revocations.saturating_add(1);
-            item.peak_mem_bytes = item.peak_mem_bytes.max(status.peak_mem_bytes.unwrap_or(0));
         }
+        item.peak_mem_bytes = item.peak_mem_bytes.max(status.peak_mem_bytes.unwrap_or(0));
+        item.outgrown = false;
         item.attempts.last_mut()?.end = Some(status.clone());
         if matches!(next, Next::TryLater | Next::SkipHost) {
             item.attempts.pop()
@@ -88,6 +91,20 @@ pub fn finish_attempt(
     }
     fail_if_no_host_is_left(now, job, cluster);
     None
+}
+
+/// Its agent knows only that it was asked to stop it.
+fn with_true_cause(item: &Item, status: &Status) -> Status {
+    let mut status = status.clone();
+    if item.outgrown && item.phase == Phase::Running && status.state == TaskState::Killed {
+        let message = format!(
+            "it needs more than {}, and its host has no room while other jobs wait for memory too",
+            format_bytes(item.peak_mem_bytes)
+        );
+        status.state = TaskState::Gone;
+        status = status.because(Reason::Preempted, message);
+    }
+    status
 }
 
 fn skip_host(now: Now, job: &mut Job, index: usize, skip: Skip, cluster: &Cluster) {

@@ -10,7 +10,7 @@ use gleaner_protocol::task::{Reason, TaskState};
 use gleaner_protocol::text::OsText;
 
 use super::endings::{fail_if_no_host_is_left, finish_attempt};
-use super::{Attempt, Item, Job, Outcome, Phase, Queue, Turn, lasting, placement};
+use super::{Attempt, Item, Job, Outcome, Phase, Queue, Turn, lasting, placement, sizing};
 use crate::allocator::Offer;
 use crate::auth::Principal;
 use crate::clock::{LONGEST_WAIT, Now};
@@ -72,7 +72,7 @@ pub fn item_of(task: &str) -> Option<(&str, usize)> {
 /// given to revocable tasks so far.
 fn next_launch(job: &Job, host: Host, offered: &Resources, lent: Size) -> Option<(usize, Launch)> {
     let (index, item) = placement::next_item(job, host)?;
-    let (size, limits) = placement::size_on(&job.spec, item.peak_mem_bytes, host);
+    let (size, limits) = sizing::start(job, item, host, offered.size());
     let resources = if job.spec.revocable {
         Resources::revocable_of(size)
     } else {
@@ -116,6 +116,7 @@ impl Queue {
             }
             Event::Update(update) => {
                 self.apply(now, cluster, &update);
+                self.note_size(cluster, &update);
                 if let Some(uuid) = update.uuid {
                     self.call(
                         now,
@@ -147,8 +148,8 @@ impl Queue {
         let Some(host) = cluster.host(offer.agent.as_str()) else {
             return;
         };
-        let (mut left, mut refuse) = (offer.resources, REFUSAL);
-        let (mut operations, mut started) = (Vec::new(), Vec::new());
+        let (mut left, mut refuse) = (offer.resources.clone(), REFUSAL);
+        let (mut operations, mut started) = (self.grow(cluster, &offer, &mut left), Vec::new());
         let mut lent = Size::default();
         let mut after: Bound<Turn> = Bound::Unbounded;
         while left.size().millicpus > 0

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gleaner_protocol::ids::{AgentId, ContainerId, TaskId};
-use gleaner_protocol::size::Size;
+use gleaner_protocol::size::{PartialSize, Size};
 use gleaner_protocol::task::{Exit, Reason, Status, TaskState};
 use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -26,8 +26,14 @@ pub struct Item {
     pub launches: u32,
     pub failures: u32,
     pub revocations: u32,
-    /// The most memory that a revoked attempt was seen to use.
+    /// The most memory that an attempt was seen to use.
     pub peak_mem_bytes: u64,
+    /// By `gleaner resize`, for this item alone.
+    #[serde(default, skip_serializing_if = "is_unset")]
+    pub asked: PartialSize,
+    /// The queue is ending its attempt, because others wait for the memory that it waits with.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outgrown: bool,
     /// Its place among the job's items by when each last ended; 0 if it never has.
     pub end_order: u64,
     /// Hosts that lack this item's own program.
@@ -36,6 +42,10 @@ pub struct Item {
     /// Something has happened to it alone, so it is stored by itself.
     #[serde(skip)]
     pub has_record: bool,
+}
+
+fn is_unset(size: &PartialSize) -> bool {
+    *size == PartialSize::default()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -219,6 +229,7 @@ impl Item {
             {
                 Next::Requeue
             }
+            TaskState::Gone if self.outgrown && spec.requeue => Next::Requeue,
             // Only a revocable job has promised that it is safe to run twice.
             TaskState::Gone if spec.revocable && spec.requeue => Next::Requeue,
             TaskState::Gone if spec.revocable => Next::End(outcome),

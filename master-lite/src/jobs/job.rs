@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use gleaner_protocol::ids::AgentId;
+use gleaner_protocol::size::PartialSize;
 use serde::{Deserialize, Serialize};
 
 use super::item::{Item, Outcome, Phase, Skip, Verdict};
@@ -216,6 +217,26 @@ impl Job {
         }
         self.revision += 1;
         Some(result)
+    }
+
+    /// Sets the size of one item, or of all.
+    pub fn ask_for(&mut self, only: Option<usize>, size: PartialSize) {
+        if only.is_none() {
+            self.spec.millicpus = size.millicpus.or(self.spec.millicpus);
+            self.spec.mem_bytes = size.mem_bytes.or(self.spec.mem_bytes);
+            (self.spec_stored, self.revision) = (false, self.revision + 1);
+        }
+        let has_own = |index: &usize| self.items[*index].asked != PartialSize::default();
+        let indexes = only.map_or_else(
+            || (0..self.items.len()).filter(has_own).collect(),
+            |it| vec![it],
+        );
+        for index in indexes {
+            self.change(index, |item| {
+                item.asked.millicpus = size.millicpus.or(item.asked.millicpus);
+                item.asked.mem_bytes = size.mem_bytes.or(item.asked.mem_bytes);
+            });
+        }
     }
 
     pub fn end(&mut self, index: usize, outcome: Outcome) {

@@ -10,6 +10,8 @@ mod item;
 mod job;
 mod lasting;
 pub mod placement;
+mod resizing;
+pub mod sizing;
 mod spec;
 pub mod template;
 
@@ -47,6 +49,7 @@ pub struct Queue {
     ready: BTreeSet<Turn>,
     ended: BTreeSet<(Timestamp, String)>,
     holdings: Holdings,
+    unsettled: resizing::Unsettled,
     /// Offers that were declined may be of use now.
     wants_offers: bool,
     suppressed: bool,
@@ -83,6 +86,7 @@ impl Queue {
             ready: BTreeSet::new(),
             ended: BTreeSet::new(),
             holdings: Holdings::default(),
+            unsettled: resizing::Unsettled::default(),
             wants_offers: false,
             suppressed: false,
             changed: BTreeSet::new(),
@@ -113,6 +117,9 @@ impl Queue {
 
     fn insert(&mut self, job: Job) {
         self.holdings.add(&job.spec);
+        for (index, _) in job.running() {
+            self.unsettled.add(&job.id, index);
+        }
         if !job.spec.request_id.is_empty() {
             self.by_request
                 .insert(job.spec.request_id.clone(), job.id.clone());
@@ -293,8 +300,10 @@ impl Queue {
 
     /// Asks for offers or stops them, as the queue now needs, and trims its history.
     pub fn advance(&mut self, now: Now, cluster: &mut Cluster) {
+        self.settle_sizes(now, cluster);
+        let is_content = self.ready.is_empty() && !self.unsettled.wants_offers();
         let wants_offers = std::mem::take(&mut self.wants_offers);
-        let was_suppressed = std::mem::replace(&mut self.suppressed, self.ready.is_empty());
+        let was_suppressed = std::mem::replace(&mut self.suppressed, is_content);
         if self.suppressed && !was_suppressed {
             self.call(now, cluster, Call::Suppress { roles: Vec::new() });
         } else if !self.suppressed && (wants_offers || was_suppressed) {

@@ -6,7 +6,7 @@ use gleaner_protocol::size::{GIB, MIB, Size, format_bytes, format_cpus};
 use gleaner_protocol::task::{Limits, MemoryLimit};
 
 use super::item::{Item, Skip};
-use super::{Job, Spec, lasting};
+use super::{Job, Spec, lasting, sizing};
 use crate::cluster::{Cluster, Host, Presence};
 
 /// Little, since a task may use idle CPU beyond its size.
@@ -42,7 +42,7 @@ fn is_allowed(spec: &Spec, host: Host) -> bool {
 }
 
 /// The most that the host could ever give this kind of job.
-fn room(spec: &Spec, host: Host) -> Size {
+pub fn room(spec: &Spec, host: Host) -> Size {
     let info = &host.agent.info;
     if spec.revocable {
         info.largest_pool
@@ -58,6 +58,17 @@ pub fn millicpus(spec: &Spec) -> u64 {
 /// What an attempt is charged on a host, and its limits there.
 pub fn size_on(spec: &Spec, peak_mem_bytes: u64, host: Host) -> (Size, Limits) {
     let room = room(spec, host).mem_bytes;
+    let growing = sizing::growing(host, room, peak_mem_bytes).filter(|_| spec.mem_bytes.is_none());
+    if let Some((mem_bytes, limits)) = growing {
+        let millicpus = millicpus(spec);
+        return (
+            Size {
+                millicpus,
+                mem_bytes,
+            },
+            limits,
+        );
+    }
     let share = |parts: u64, most: u64| (room / parts / MIB * MIB).clamp(LEAST_DEFAULT_MEM, most);
     let (mem_bytes, memory) = match spec.mem_bytes {
         Some(asked) => (asked, MemoryLimit::AtSize),
@@ -81,8 +92,8 @@ pub fn size_on(spec: &Spec, peak_mem_bytes: u64, host: Host) -> (Size, Limits) {
             mem_bytes,
         },
         Limits {
-            millicpus: None,
             memory,
+            ..Limits::default()
         },
     )
 }
@@ -212,7 +223,7 @@ pub fn waiting_for(now: Instant, job: &Job, item: &Item, cluster: &Cluster) -> S
 }
 
 /// What no task holds of the job's kind of resources on a host, and their total.
-fn free(spec: &Spec, host: Host) -> (Size, Size) {
+pub fn free(spec: &Spec, host: Host) -> (Size, Size) {
     let total = host
         .ledger
         .total
@@ -229,7 +240,7 @@ fn obstacle(now: Instant, job: &Job, item: &Item, host: Host) -> String {
         return "a running item to end (one runs for each CPU; --jobs changes that)".to_owned();
     }
     let (needed, (free, total)) = (
-        size_on(&job.spec, item.peak_mem_bytes, host).0,
+        sizing::start(job, item, host, Size::default()).0,
         free(&job.spec, host),
     );
     let (kind, whole) = if job.spec.revocable {

@@ -242,6 +242,7 @@ fn source(status: &Status, launched: bool) -> Source {
             | Reason::AgentMarkedGone
             | Reason::AgentReregistered
             | Reason::FrameworkRemoved
+            | Reason::ResizeRefused
             | Reason::Reconciliation,
         ) => Source::Master,
         Some(_) => Source::Agent,
@@ -274,6 +275,11 @@ fn reason(reason: Reason) -> WireReason {
         Reason::FrameworkRemoved => WireReason::FrameworkRemoved,
         Reason::InvalidOffers => WireReason::InvalidOffers,
         Reason::TaskInvalid => WireReason::TaskInvalid,
+        Reason::Resized => WireReason::TaskResized,
+        Reason::ResizeDeferred
+        | Reason::ResizeRefused
+        | Reason::Growing
+        | Reason::PausedForMemory => WireReason::ContainerUpdateFailed,
         Reason::Reconciliation => WireReason::Reconciliation,
     }
 }

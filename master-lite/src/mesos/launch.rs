@@ -26,6 +26,9 @@ pub fn operations(
     caller: &Caller,
     framework_user: &str,
 ) -> Vec<Operation> {
+    if operation.r#type() == Type::Resize {
+        return Vec::from_iter(super::resize::operation(operation, caller));
+    }
     let bad = |task: &v1::TaskInfo, reason, message: String| Operation::BadTask {
         task: TaskRef {
             task: task.task_id.value.clone(),

@@ -3,13 +3,13 @@
 pub mod calls;
 mod downloads;
 pub mod events;
-#[allow(dead_code, reason = "no operation is carried out yet")]
 mod feedback;
 pub mod flags;
 mod health;
 mod launch;
 pub mod operator;
 mod priority;
+mod resize;
 
 use crate::auth::Denied;
 

@@ -244,7 +244,7 @@ fn tasks(cluster: &Cluster, caller: &Caller) -> response::GetTasks {
 
 fn task(task: &Task, state: TaskState, capabilities: Capabilities) -> v1::Task {
     let spec = &task.desired.task;
-    v1::Task {
+    let shown = v1::Task {
         name: spec.name.clone(),
         task_id: v1::TaskId {
             value: spec.task_id.to_string(),
@@ -269,5 +269,6 @@ fn task(task: &Task, state: TaskState, capabilities: Capabilities) -> v1::Task {
             .collect(),
         user: Some(spec.user.name.clone()),
         ..v1::Task::decode(task.as_sent.as_bytes()).unwrap_or_default()
-    }
+    };
+    super::resize::with_sizes(shown, task)
 }

@@ -129,6 +129,10 @@ impl Control for ControlService {
                 .iter()
                 .filter_map(|(agent, container)| used.get(&(agent.as_str(), container)).copied());
             job.usage = sizes.reduce(|sum, size| sum + size).map(Into::into);
+            let peaks = running.iter().filter_map(|(agent, container)| {
+                readings.get(agent.as_str())?.peaks.get(container.as_str())
+            });
+            job.peak_mem_bytes = job.peak_mem_bytes.max(peaks.copied().max());
         }
         Ok(Response::new(reply))
     }
@@ -187,6 +191,13 @@ impl Control for ControlService {
             .0
             .change(|state, now| control::kill(state, now, &caller, &request))??;
         self.show(&caller, &target).await.map(Response::new)
+    }
+
+    async fn resize(&self, request: Request<client::ResizeRequest>) -> Reply<client::ResizeReply> {
+        let (caller, request) = open(request)?;
+        super::resize::resize(&self.0, &caller, &request)
+            .await
+            .map(Response::new)
     }
 
     async fn retry(&self, request: Request<client::RetryRequest>) -> Reply<client::RetryReply> {

@@ -8,6 +8,7 @@ mod http;
 mod hub;
 mod joining;
 mod link;
+mod resize;
 mod router;
 mod routes;
 mod scheduler;

@@ -85,7 +85,7 @@ fn a_repeated_submission_starts_nothing_twice() {
 fn a_revoked_job_runs_again_at_no_cost_and_at_the_size_it_showed() {
     let mut world = world();
     let id = world.submit(command(&["work"]));
-    assert_eq!(world.allocated("a").mem_bytes, 128 * MIB);
+    assert_eq!(world.allocated("a").mem_bytes, 64 * MIB);
     let revoked = Status::new(TaskState::Gone, world.now.wall)
         .because(Reason::Preempted, "the host needs its memory");
     world.report(
@@ -103,7 +103,7 @@ fn a_revoked_job_runs_again_at_no_cost_and_at_the_size_it_showed() {
     world.wait(SECOND);
     assert_eq!(
         (world.attempt_of(0).as_str(), world.allocated("a").mem_bytes),
-        ("2", 300 * MIB)
+        ("2", 464 * MIB)
     );
     world.exit(0, TaskState::Finished, 0);
     assert_eq!(

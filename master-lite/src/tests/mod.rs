@@ -5,6 +5,7 @@ mod frameworks;
 mod horizons;
 mod jobs;
 mod partitions;
+mod resize;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

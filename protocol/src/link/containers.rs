@@ -5,7 +5,9 @@ use super::executors::{part_from_wire, part_to_wire};
 use super::wire::{self, container, limits};
 use crate::mesos::DecodeError;
 use crate::mesos::convert::resources_from_wire;
-use crate::task::{Command, Container, Goal, Limits, LocalUser, MemoryLimit, TaskSpec, User};
+use crate::task::{
+    Command, Container, Goal, Growth, Limits, LocalUser, MemoryLimit, TaskSpec, User,
+};
 use crate::text::OsText;
 
 impl From<Container> for wire::Container {
@@ -49,24 +51,42 @@ impl TryFrom<wire::Container> for Container {
 }
 
 impl From<Limits> for wire::Limits {
-    fn from(Limits { millicpus, memory }: Limits) -> Self {
-        let memory = match memory {
+    fn from(from: Limits) -> Self {
+        let memory = match from.memory {
             MemoryLimit::AtSize => None,
             MemoryLimit::Bytes(bytes) => Some(limits::Memory::MemBytes(bytes)),
             MemoryLimit::Unlimited => Some(limits::Memory::MemUnlimited(limits::Unlimited {})),
         };
-        Self { millicpus, memory }
+        let growth = match from.growth {
+            Growth::Off => limits::Growth::Off,
+            Growth::Free => limits::Growth::Free,
+            Growth::NoRoom => limits::Growth::NoRoom,
+        };
+        Self {
+            millicpus: from.millicpus,
+            memory,
+            growth: growth.into(),
+        }
     }
 }
 
 impl From<wire::Limits> for Limits {
-    fn from(wire::Limits { millicpus, memory }: wire::Limits) -> Self {
-        let memory = match memory {
+    fn from(wire: wire::Limits) -> Self {
+        let growth = match wire.growth() {
+            limits::Growth::Off => Growth::Off,
+            limits::Growth::Free => Growth::Free,
+            limits::Growth::NoRoom => Growth::NoRoom,
+        };
+        let memory = match wire.memory {
             None => MemoryLimit::AtSize,
             Some(limits::Memory::MemBytes(bytes)) => MemoryLimit::Bytes(bytes),
             Some(limits::Memory::MemUnlimited(_)) => MemoryLimit::Unlimited,
         };
-        Self { millicpus, memory }
+        Self {
+            millicpus: wire.millicpus,
+            memory,
+            growth,
+        }
     }
 }
 

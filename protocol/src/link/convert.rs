@@ -287,6 +287,7 @@ impl From<Usage> for wire::Usage {
             revocable: usage.revocable.map(Into::into),
             cache_bytes: usage.cache_bytes,
             containers: containers.collect(),
+            peaks: usage.peaks,
             warnings: usage.warnings,
         }
     }
@@ -302,6 +303,7 @@ impl TryFrom<wire::Usage> for Usage {
             guaranteed: wire.guaranteed.map(Into::into),
             revocable: wire.revocable.map(Into::into),
             cache_bytes: wire.cache_bytes,
+            peaks: wire.peaks,
             containers: list("containers", wire.containers, |usage| {
                 Ok((
                     id("container_id", &usage.container_id)?,

@@ -138,8 +138,19 @@ pub struct Update {
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Applied {
+    /// The latest that was applied in full.
     pub generation: u64,
     pub resources: Resources,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Obstacle>,
+}
+
+/// Why a later generation is not applied in full.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Obstacle {
+    pub generation: u64,
+    /// Completes "waits for".
+    pub waits_for: String,
 }
 
 /// Between a framework and its executor. It is sent once, and may be lost.
@@ -188,6 +199,8 @@ pub struct Usage {
     /// Reclaimable file cache in the agent's scope.
     pub cache_bytes: Option<u64>,
     pub containers: Vec<(ContainerId, Size)>,
+    /// The largest working set so far, by container id.
+    pub peaks: std::collections::BTreeMap<String, u64>,
     /// Protections that the host lacks, and why nothing is lent if that is so.
     pub warnings: Vec<String>,
 }

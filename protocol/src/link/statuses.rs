@@ -1,7 +1,7 @@
 //! Status updates to and from the wire.
 
 use super::convert::{id, required, resource_list};
-use super::messages::{Applied, Update};
+use super::messages::{Applied, Obstacle, Update};
 use super::wire::{self, status};
 use crate::mesos::DecodeError;
 use crate::mesos::convert::resources_from_wire;
@@ -44,6 +44,7 @@ mirror! {
     NoProgram, NotExecutable, NoRoom, LaunchFailed, AgentRestarted, AgentRemoved, AgentMarkedGone,
     AgentReregistered, FrameworkRemoved, InvalidOffers, TaskInvalid, TaskUnauthorized,
     Reconciliation,
+    Resized, ResizeDeferred, ResizeRefused, Growing, PausedForMemory,
 }
 
 impl From<Update> for wire::Update {
@@ -56,7 +57,12 @@ impl From<Update> for wire::Update {
                 |Applied {
                      generation,
                      resources,
+                     obstacle,
                  }| wire::Applied {
+                    obstacle: obstacle.map(|it| wire::applied::Obstacle {
+                        generation: it.generation,
+                        waits_for: it.waits_for,
+                    }),
                     generation,
                     resources: resource_list(&resources),
                 },
@@ -73,8 +79,13 @@ impl TryFrom<wire::Update> for Update {
             |wire::Applied {
                  generation,
                  resources,
+                 obstacle,
              }| {
                 resources_from_wire(&resources).map(|resources| Applied {
+                    obstacle: obstacle.map(|it| Obstacle {
+                        generation: it.generation,
+                        waits_for: it.waits_for,
+                    }),
                     generation,
                     resources,
                 })

@@ -38,6 +38,7 @@ fn container(goal: Goal, memory: MemoryLimit) -> Container {
         goal,
         resources: Resources::revocable_of(size(333)) + &"ports(a):[1-2]".parse().unwrap(),
         limits: Limits {
+            growth: gleaner_protocol::task::Growth::NoRoom,
             millicpus: Some(0),
             memory,
         },
@@ -95,6 +96,10 @@ fn update(exit: Option<Exit>) -> ToMaster {
             ..status
         },
         applied: Some(Applied {
+            obstacle: Some(gleaner_protocol::link::Obstacle {
+                generation: 9,
+                waits_for: "room".into(),
+            }),
             generation: 4,
             resources: Resources::regular_of(size(5)),
         }),
@@ -135,6 +140,7 @@ fn messages_to_the_master_survive() {
         error: Some(String::new()),
     };
     let usage = Usage {
+        peaks: [("a".to_owned(), 7)].into(),
         query: 1,
         host_load: Some(size(0)),
         guaranteed: Some(size(1)),

@@ -31,6 +31,8 @@ pub enum Need {
     Pymesos,
     /// `etcd` on the `PATH`.
     Etcd,
+    /// `redis-server` on the `PATH`.
+    Redis,
     /// No other test runs meanwhile. Other programs on the machine still may.
     Alone,
 }
@@ -93,7 +95,7 @@ impl Need {
             Self::V2 | Self::Systemd | Self::Swap | Self::UserSession | Self::Guest => {
                 Some(Place::Guest)
             }
-            Self::V1 | Self::Host | Self::Pymesos | Self::Etcd => Some(Place::Host),
+            Self::V1 | Self::Host | Self::Pymesos | Self::Etcd | Self::Redis => Some(Place::Host),
             Self::Root | Self::Cgroups | Self::DirectCgroups | Self::Namespaces | Self::Alone => {
                 None
             }
@@ -128,6 +130,11 @@ impl Need {
                 env::split_paths(&env::var_os("PATH").unwrap_or_default())
                     .any(|dir| dir.join("etcd").exists()),
                 "etcd, which tests/run installs",
+            ),
+            Self::Redis => (
+                env::split_paths(&env::var_os("PATH").unwrap_or_default())
+                    .any(|dir| dir.join("redis-server").exists()),
+                "redis-server, which tests/run installs",
             ),
             Self::Alone => return None,
         };

@@ -141,9 +141,9 @@ fn without_mem_gleaner_chooses_a_size(world: &World) {
         .workload("pid task stay")
         .ok();
     let limit = Cgroup::of(world.wait_for_pid("task")).memory_limit();
-    // A quarter of the host's regular memory.
-    assert_eq!(limit, Some(128 << 20));
-    assert_eq!(up.job("job")["size"]["mem_bytes"], 128 << 20);
+    // It is charged little, and may grow to all of the host's regular memory.
+    assert_eq!(limit, Some(512 << 20));
+    assert_eq!(up.job("job")["size"]["mem_bytes"], 64 << 20);
 }
 
 fn without_a_master_run_fails_and_names_the_address(world: &World) {

@@ -205,6 +205,7 @@ pub struct Scheduler {
     pub offers: Vec<Value>,
     pub rescinded: Vec<Value>,
     pub updates: Vec<Value>,
+    pub operations: Vec<Value>,
     pub lost_agents: Vec<Value>,
     address: SocketAddr,
 }
@@ -231,6 +232,7 @@ impl Scheduler {
             offers: Vec::new(),
             rescinded: Vec::new(),
             updates: Vec::new(),
+            operations: Vec::new(),
             lost_agents: Vec::new(),
             address: master.address(),
         }
@@ -294,6 +296,9 @@ impl Scheduler {
             match event["type"].as_str().unwrap() {
                 "RESCIND" => self.rescinded.push(event["rescind"]["offer_id"].take()),
                 "UPDATE" => self.updates.push(event["update"]["status"].take()),
+                "UPDATE_OPERATION_STATUS" => self
+                    .operations
+                    .push(event["update_operation_status"]["status"].take()),
                 "FAILURE" => self.lost_agents.push(event["failure"]["agent_id"].take()),
                 "OFFERS" | "HEARTBEAT" => {}
                 _ => panic!("unexpected {event}"),
@@ -312,6 +317,16 @@ impl Scheduler {
     pub fn offer(&mut self, kind: Kind) -> Value {
         self.offer_where(&format!("a {kind:?} offer"), |offer| {
             Kind::of(offer) == kind
+        })
+    }
+
+    /// The operation's next status, unacknowledged.
+    #[track_caller]
+    pub fn operation(&mut self, id: &str) -> Value {
+        self.take(&format!("a status of {id}"), |this| {
+            this.operations
+                .extract_if(.., |status| status["operation_id"]["value"] == id)
+                .next()
         })
     }
 

@@ -1,0 +1,272 @@
+//! The job queue's resizes: bringing running items to the size that they should have.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use gleaner_protocol::ids::AgentId;
+use gleaner_protocol::resources::Resources;
+use gleaner_protocol::size::{MIB, PartialSize, Size};
+use gleaner_protocol::task::{Goal, Growth, MemoryLimit, Reason};
+
+use super::framework::item_of;
+use super::{Item, Job, Phase, Queue, sizing};
+use crate::allocator::Offer;
+use crate::clock::Now;
+use crate::cluster::{Cluster, Task};
+use crate::scheduler::{Call, Operation, TaskRef, Update};
+use crate::sizes::{Resize, Subject, Wanted, reshaped};
+
+/// An offer of what is free comes at once. After this, there is no room.
+const OFFER_PATIENCE: Duration = Duration::from_millis(5);
+
+/// How long paused items wait for each other's memory, before one gives its own up.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// The same for guaranteed ones, while another task there runs and so may end.
+const LONG_PATIENCE: Duration = Duration::from_secs(60);
+
+/// A job's id and an item's index.
+type Place = (String, usize);
+
+/// The running items that may not have the size that they should.
+#[derive(Debug, Default)]
+pub struct Unsettled {
+    items: BTreeMap<Place, Waiting>,
+    alarm: Option<Instant>,
+}
+
+#[derive(Debug, Default)]
+struct Waiting {
+    /// Since when it has lacked something that only an offer can bring.
+    short: Option<Instant>,
+    paused: Option<Instant>,
+}
+
+impl Unsettled {
+    pub fn add(&mut self, job: &str, index: usize) {
+        self.items.entry((job.to_owned(), index)).or_default();
+    }
+
+    pub fn wants_offers(&self) -> bool {
+        self.items.values().any(|it| it.short.is_some())
+    }
+}
+
+/// The next step of `task` toward its target with what is `spare`, if there is one to take.
+fn step(job: &Job, item: &Item, task: &Task, spare: &Resources, gave_up: bool) -> Option<Wanted> {
+    let (desired, target) = (&task.desired, sizing::target(job, item, task));
+    let spare = spare + &(&task.allocated - &desired.resources);
+    let has = desired.resources.size();
+    let within_reach = reshaped(&desired.resources, target, &spare).size();
+    let is_asked = sizing::asked(job, item).mem_bytes.is_some();
+    let size = Size {
+        millicpus: match within_reach.millicpus {
+            reached if reached == target.millicpus => reached,
+            _ => has.millicpus,
+        },
+        mem_bytes: match within_reach.mem_bytes {
+            reached if reached == target.mem_bytes => reached,
+            _ if is_asked => has.mem_bytes,
+            reached => (reached / MIB * MIB).max(has.mem_bytes),
+        },
+    };
+    let is_short = size.mem_bytes < target.mem_bytes;
+    let (memory, growth) = match desired.limits.growth {
+        _ if is_asked && !is_short => (MemoryLimit::AtSize, Growth::Off),
+        Growth::Off => (desired.limits.memory, Growth::Off),
+        _ if !is_short => (desired.limits.memory, Growth::Free),
+        _ if gave_up => (desired.limits.memory, Growth::NoRoom),
+        same => (desired.limits.memory, same),
+    };
+    let is_new = (size, memory, growth) != (has, desired.limits.memory, desired.limits.growth);
+    is_new.then(|| Wanted {
+        resources: reshaped(&desired.resources, size, &spare),
+        cpu_limit: None,
+        memory_limit: Some(memory),
+        growth,
+    })
+}
+
+fn operation(task: &Task, wanted: Wanted) -> Operation {
+    Operation::Resize(Box::new(Resize {
+        subject: Subject::Task(task.desired.task.task_id.to_string()),
+        agent: None,
+        generation: None,
+        wanted: Ok(wanted),
+        feedback: None,
+        caller: None,
+    }))
+}
+
+impl Queue {
+    /// Sets the size of one item, or of a whole job. What runs is resized as soon as it can be.
+    pub fn resize(&mut self, id: &str, only: Option<usize>, size: PartialSize) {
+        let running = self.change(id, |job| {
+            job.ask_for(only, size);
+            let indexes = job.running().map(|(index, _)| index);
+            Vec::from_iter(indexes.filter(|index| only.is_none_or(|only| only == *index)))
+        });
+        for index in running.into_iter().flatten() {
+            self.unsettled.add(id, index);
+        }
+        self.wants_offers = true;
+    }
+
+    /// Keeps a running item's size and peak up to date.
+    pub(super) fn note_size(&mut self, cluster: &Cluster, update: &Update) -> Option<()> {
+        let (id, index) = item_of(&update.task)?;
+        if update.status.reason == Some(Reason::ResizeRefused) {
+            tracing::error!("task {}: {}", update.task, update.status.message);
+            return self
+                .unsettled
+                .items
+                .remove(&(id.to_owned(), index))
+                .map(drop);
+        }
+        let task = cluster.task(update.container.as_ref()?)?;
+        let attempt = self.jobs.get(id)?.items().get(index)?.running()?;
+        if attempt.container != update.container {
+            return None;
+        }
+        self.unsettled.add(id, index);
+        let note = |item: &mut Item| {
+            let peak = update.status.peak_mem_bytes.unwrap_or(0);
+            item.peak_mem_bytes = item.peak_mem_bytes.max(peak);
+            item.attempts.last_mut()?.size = task.allocated.size();
+            Some(())
+        };
+        update.status.is_about_size().then_some(())?;
+        self.change(id, |job| job.change(index, note))??
+    }
+
+    fn resizable<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+        (id, index): &Place,
+    ) -> Option<(&'a Job, &'a Item, &'a Task)> {
+        let job = self.jobs.get(id)?;
+        let item = (job.items().get(*index)).filter(|item| item.phase == Phase::Running)?;
+        let task = cluster.resizable(item.running()?.container.as_ref()?);
+        Some((job, item, task.ok()?))
+    }
+
+    /// Takes growth out of `left`, what remains of `offer`. The largest goes first, since it is the
+    /// last to give its memory up.
+    pub(super) fn grow(
+        &self,
+        cluster: &Cluster,
+        offer: &Offer,
+        left: &mut Resources,
+    ) -> Vec<Operation> {
+        let places = self.unsettled.items.keys();
+        let mut there: Vec<_> = places
+            .filter_map(|place| self.resizable(cluster, place))
+            .filter(|(.., task)| task.agent == offer.agent && task.holder() == offer.holder)
+            .collect();
+        there.sort_by_key(|(.., task)| std::cmp::Reverse(task.allocated.size().mem_bytes));
+        let grow = |(job, item, task): (&Job, &Item, &Task)| {
+            let wanted = step(job, item, task, left, false)?;
+            *left -= &(&wanted.resources - &task.allocated);
+            Some(operation(task, wanted))
+        };
+        there.into_iter().filter_map(grow).collect()
+    }
+
+    /// Makes the resizes that need no offer, and notes which items need one.
+    pub(super) fn settle_sizes(&mut self, now: Now, cluster: &mut Cluster) {
+        let (mut operations, mut alarms) = (Vec::new(), Vec::new());
+        let mut items = std::mem::take(&mut self.unsettled.items);
+        let mut has_new_needs = false;
+        items.retain(|place, waiting| {
+            let Some((job, item, task)) = self.resizable(cluster, place) else {
+                return false;
+            };
+            if sizing::target(job, item, task).fits_in(task.allocated.size()) {
+                waiting.short = None;
+            } else {
+                has_new_needs |= waiting.short.is_none();
+                waiting.short.get_or_insert(now.instant);
+            }
+            waiting.paused = (task.is_paused()).then(|| waiting.paused.unwrap_or(now.instant));
+            let gives_up = waiting.short.map(|since| since + OFFER_PATIENCE);
+            let gave_up = gives_up.is_some_and(|time| time <= now.instant);
+            alarms.extend(gives_up.filter(|_| !gave_up));
+            let wanted = step(job, item, task, &Resources::default(), gave_up);
+            operations.extend(wanted.map(|wanted| operation(task, wanted)));
+            waiting.short.is_some()
+        });
+        self.wants_offers |= has_new_needs;
+        self.unsettled.items = items;
+        if !operations.is_empty() {
+            let (offers, refuse) = (Vec::new(), Duration::ZERO);
+            self.call(
+                now,
+                cluster,
+                Call::Accept {
+                    offers,
+                    operations,
+                    refuse,
+                },
+            );
+        }
+        alarms.extend(self.break_deadlocks(now, cluster));
+        self.unsettled.alarm = alarms.into_iter().min();
+    }
+
+    /// Items that are all paused for memory would wait for each other for ever. So the smallest
+    /// is queued again, at the size that it has shown it needs. Returns when to look again.
+    fn break_deadlocks(&mut self, now: Now, cluster: &mut Cluster) -> Option<Instant> {
+        let mut rivals: BTreeMap<(&AgentId, bool), Vec<_>> = BTreeMap::new();
+        for (place, waiting) in &self.unsettled.items {
+            if let Some((since, (job, _, task))) =
+                waiting.paused.zip(self.resizable(cluster, place))
+            {
+                let worth = (!job.spec.requeue, task.allocated.size().mem_bytes);
+                let group = rivals.entry((&task.agent, job.spec.revocable)).or_default();
+                group.push((worth, since, place));
+            }
+        }
+        let (mut victims, mut alarms) = (Vec::new(), Vec::new());
+        for ((agent, revocable), paused) in rivals.into_iter().filter(|(_, it)| it.len() > 1) {
+            let host = cluster.host(agent.as_str());
+            let Some(host) = host.filter(|host| host.agent.link().is_some()) else {
+                continue;
+            };
+            let alike = || {
+                let tasks = cluster.tasks_on(host.agent);
+                tasks.filter(|task| task.allocated.has_revocable() == revocable)
+            };
+            let is_leaving = |task: &Task| task.desired.goal != Goal::Run && task.is_paused();
+            let patience = if revocable || alike().all(Task::is_paused) {
+                PATIENCE
+            } else {
+                LONG_PATIENCE
+            };
+            let due = paused.iter().map(|(_, since, _)| *since + patience).max();
+            if due > Some(now.instant) {
+                alarms.extend(due);
+            } else if !alike().any(is_leaving) {
+                victims.extend(paused.iter().min().map(|(.., place)| (*place).clone()));
+            }
+        }
+        for (id, index) in victims {
+            let outgrow = |item: &mut Item| {
+                item.outgrown = true;
+                let attempt = item.running()?;
+                Some(TaskRef {
+                    task: attempt.task.to_string(),
+                    agent: Some(attempt.agent.to_string()),
+                })
+            };
+            let changed = self.change(&id, |job| job.change(index, outgrow));
+            if let Some(task) = changed.flatten().flatten() {
+                let grace = Some(Duration::ZERO);
+                self.call(now, cluster, Call::Kill { task, grace });
+            }
+        }
+        alarms.into_iter().min()
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.unsettled.alarm
+    }
+}
