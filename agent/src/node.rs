@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use crate::Config;
 use crate::bell::{Bell, lock};
-use crate::disk::{Sandboxes, StateDir};
+use crate::disk::{Sandboxes, StateDir, Volumes};
 use crate::journal::Journal;
 use crate::lending::{Measurement, Tiers};
 use crate::task::Registry;
@@ -26,6 +26,7 @@ pub(crate) struct Node {
     pub isolator: Isolator,
     pub state: StateDir,
     pub sandboxes: Sandboxes,
+    pub volumes: Volumes,
     pub registry: Registry,
     pub tiers: Tiers,
     /// As the master is to be told.

@@ -10,7 +10,7 @@ use gleaner_protocol::link::AgentInfo;
 use gleaner_protocol::size::{MIB, Size};
 use tokio::sync::watch;
 
-use crate::disk::{Sandboxes, StateDir};
+use crate::disk::{Sandboxes, StateDir, Volumes};
 use crate::lending::regular::{self, Findings};
 use crate::lending::{Gauge, Lender, Tiers};
 use crate::node::{Bells, Node};
@@ -30,6 +30,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
     let state = StateDir::open(&config.state_dir)?;
     let records = state.records()?;
     let sandboxes = Sandboxes::open(&state.path)?;
+    let volumes = Volumes::open(&state.path)?;
     let options = isolator_options(&config, &state);
     let isolator = state.ballast.lend(|| Isolator::open(&options))?;
     remove_orphans(&records, &state, &sandboxes, &isolator)?;
@@ -100,6 +101,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         isolator,
         state,
         sandboxes,
+        volumes,
         registry,
         tiers: Tiers::default(),
         pool: watch::Sender::new(None),

@@ -33,5 +33,5 @@ pub use placement::{Placement, Tier};
 pub use readings::{Capacity, Cpu, Io, Memory, Pressure, Reading, Sample};
 pub use records::{Ending, Exit, LaunchFailure, LaunchFailureKind, Oom, State};
 pub use stored::{is_set_aside, set_aside};
-pub use supervisor::{Command, Download, Probe, Verdict};
+pub use supervisor::{Command, Download, Probe, Verdict, VolumeMount};
 pub use users::{Account, Credentials, effective_uid};

@@ -36,6 +36,7 @@ pub mod cores {
         Call, Capabilities, Event, FrameworkInfo, Launch, Operation, StreamId, Subscribe, TaskRef,
         Update,
     };
+    pub use crate::scheduler::{Change, Feedback, OperationState, OperationUpdate};
     pub use crate::sizes::{Resize, Subject, Wanted};
     pub use crate::state::{State, Step};
     pub use crate::store::{Record, apply};

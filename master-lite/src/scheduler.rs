@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId, TaskId};
 use gleaner_protocol::link::AgentInfo;
-use gleaner_protocol::resources::Resources;
+use gleaner_protocol::resources::{Resource, Resources, Scalar};
 use gleaner_protocol::task::{Command, Limits, Reason, Status, User};
 use gleaner_protocol::text::OsText;
 use serde::{Deserialize, Serialize};
@@ -126,6 +126,11 @@ pub struct Feedback {
 pub enum Operation {
     Launch(Box<Launch>),
     Resize(Box<crate::sizes::Resize>),
+    /// Already checked against what its caller may do.
+    Change {
+        change: Box<Change>,
+        feedback: Option<Feedback>,
+    },
     /// A task that was refused as it was read.
     BadTask {
         task: TaskRef,
@@ -137,6 +142,47 @@ pub enum Operation {
         id: String,
         message: String,
     },
+}
+
+/// A change to an agent's reservations or volumes.
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// The resources as they should be afterwards.
+    Reserve(Resources),
+    Unreserve(Resources),
+    Create(Resources),
+    Destroy(Resources),
+    Grow {
+        volume: Resource,
+        addition: Resource,
+    },
+    Shrink {
+        volume: Resource,
+        subtract: Scalar,
+    },
+}
+
+impl Change {
+    /// What it makes or acts on.
+    pub fn resources(&self) -> Resources {
+        match self {
+            Self::Reserve(all) | Self::Unreserve(all) | Self::Create(all) | Self::Destroy(all) => {
+                all.clone()
+            }
+            Self::Grow { volume, .. } | Self::Shrink { volume, .. } => volume.clone().into(),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Reserve(_) => "RESERVE",
+            Self::Unreserve(_) => "UNRESERVE",
+            Self::Create(_) => "CREATE",
+            Self::Destroy(_) => "DESTROY",
+            Self::Grow { .. } => "GROW_VOLUME",
+            Self::Shrink { .. } => "SHRINK_VOLUME",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

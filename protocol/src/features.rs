@@ -9,11 +9,15 @@ use crate::task::Command;
 
 pub const DOWNLOADS: &str = "downloads";
 pub const HEALTH_CHECKS: &str = "health checks";
+pub const RESERVATIONS: &str = "dynamic reservations";
 pub const RESIZE: &str = "resizing";
+pub const VOLUMES: &str = "volumes";
 
 /// Those of this release's agent.
 pub fn all() -> BTreeSet<String> {
-    [DOWNLOADS, HEALTH_CHECKS, RESIZE].map(str::to_owned).into()
+    [DOWNLOADS, HEALTH_CHECKS, RESERVATIONS, RESIZE, VOLUMES]
+        .map(str::to_owned)
+        .into()
 }
 
 /// Those without which `command` must not be launched.

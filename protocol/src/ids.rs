@@ -21,7 +21,7 @@ pub struct IdError {
     rule: &'static str,
 }
 
-pub(crate) fn validate_id(kind: &'static str, text: &str) -> Result<(), IdError> {
+pub fn validate_id(kind: &'static str, text: &str) -> Result<(), IdError> {
     let rule = if text.is_empty() || text.len() > MAX_ID_BYTES {
         "it must have 1 to 255 bytes"
     } else if text == "." || text == ".." {
@@ -147,4 +147,8 @@ id! {
 id! {
     /// Made by the master for each offer.
     OfferId, "offer id"
+}
+id! {
+    /// Made by the master for each volume. Unlike the volume's name, it is never used again.
+    VolumeId, "volume id"
 }

@@ -48,6 +48,7 @@ mod mesos;
 mod placement;
 mod recovery;
 mod replay;
+mod reserved;
 mod resize;
 mod restart;
 mod workloads;
@@ -80,6 +81,7 @@ fn main() -> ExitCode {
     all.extend(recovery::tests());
     all.extend(replay::tests());
     all.extend(resize::tests());
+    all.extend(reserved::tests());
     all.extend(restart::tests());
     harness::run(all)
 }

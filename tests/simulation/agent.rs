@@ -21,6 +21,7 @@ use crate::machine::{Node, Simulated};
 use crate::master::Master;
 use crate::network::Link;
 use crate::stage::{NEVER, Stage, Time};
+use crate::storage;
 
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(15);
@@ -211,7 +212,7 @@ impl Agent {
                 node_name: name,
                 port: 5051,
                 version: String::new(),
-                resources: Resources::regular_of(REGULAR),
+                resources: Resources::regular_of(REGULAR) + &storage::disk(),
                 attributes: Vec::new(),
                 capacity: CAPACITY,
                 largest_pool: self.reporter.settled(CAPACITY - QUIET_LOAD),
@@ -222,6 +223,7 @@ impl Agent {
             pool: self.pool,
             containers,
             ended,
+            volumes: self.node.kernel.borrow().shelf.all(),
         };
         stage.note(self.id.as_str(), format_args!("dials"));
         let link = Link::open(stage);
@@ -253,7 +255,12 @@ impl Agent {
                     host_key: node.host_key.clone(),
                     local_master_uid: None,
                 };
+                let desired = container.clone();
                 if let Some(enrolled) = node.registry.desire(*container, &origin) {
+                    node.kernel
+                        .borrow()
+                        .shelf
+                        .check_has_volumes_of(stage, &desired);
                     self.drive(enrolled);
                 }
             }
@@ -273,7 +280,11 @@ impl Agent {
                     node.registry.discard_later(&id);
                 }
             }
-            Some(_) => {}
+            Some(order) => {
+                if let Some(report) = storage::obey(stage, &mut node.kernel.borrow_mut(), order) {
+                    link.up.send(ToMaster::Volume(report));
+                }
+            }
         }
     }
 

@@ -36,6 +36,7 @@ impl Auditor {
     /// Returns the containers that the judge has yet to hear of.
     pub fn audit(&mut self, stage: &Stage, state: &State, step: &Step) -> Vec<Container> {
         self.check_removals(stage, state);
+        crate::storage::audit(&state.cluster);
         let (cluster, mut judge) = (&state.cluster, stage.judge());
         let offers: Vec<_> = cluster
             .frameworks()
@@ -75,9 +76,10 @@ impl Auditor {
                  {offered}, against {ledger:?}"
             );
             let mut free = ledger.total.clone();
-            free -= &allocated;
+            free -= &allocated.unshared();
             assert!(
-                ledger.total.contains(&allocated.regular()) && free.contains(&offered),
+                ledger.total.contains(&allocated.regular().shared_once())
+                    && free.contains(&offered.shared_once()),
                 "{name} is promised twice: {ledger:?}"
             );
         }

@@ -29,10 +29,11 @@ pub enum Fault {
     FrameworkResizes,
     UserResizes,
     UserMeddles,
+    OperatorMeddles,
 }
 
 /// With how often each comes.
-const FAULTS: [(Fault, usize); 18] = [
+const FAULTS: [(Fault, usize); 19] = [
     (Fault::MasterCrash, 6),
     (Fault::AgentCrash, 6),
     (Fault::Reboot, 2),
@@ -51,6 +52,7 @@ const FAULTS: [(Fault, usize); 18] = [
     (Fault::FrameworkResizes, 8),
     (Fault::UserResizes, 8),
     (Fault::UserMeddles, 4),
+    (Fault::OperatorMeddles, 5),
 ];
 
 /// Each seed has only some kinds of fault, so that no kind always drowns out another.
@@ -132,6 +134,9 @@ impl World {
             (Fault::FrameworkResizes, Some(framework)) => framework.resize_a_task(),
             (Fault::UserResizes, _) => {
                 self.users[stage.index(self.users.len())].resize(&mut self.master);
+            }
+            (Fault::OperatorMeddles, _) => {
+                crate::storage::meddle(&self.stage, &mut self.master, id)
             }
             (Fault::UserMeddles, _) => {
                 let user = stage.index(self.users.len());

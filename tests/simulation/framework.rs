@@ -17,6 +17,7 @@ use gleaner_protocol::text::OsText;
 use crate::master::Master;
 use crate::network::{FromFramework, Stream};
 use crate::stage::{NEVER, Stage, Time};
+use crate::storage;
 
 const REFUSAL: Duration = Duration::from_secs(20);
 
@@ -73,11 +74,12 @@ impl Framework {
             stage: Rc::clone(stage),
             info: FrameworkInfo {
                 name: format!("frame{number}"),
-                roles: [stage.pick(&["*", "web"]).to_owned()].into(),
+                roles: [stage.pick(&["*", storage::ROLE]).to_owned()].into(),
                 capabilities: Capabilities {
                     revocable: stage.one_in(2),
                     killing_state: stage.one_in(2),
                     partition_aware: stage.one_in(2),
+                    shared_resources: true,
                     ..Capabilities::default()
                 },
                 failover_timeout: Duration::from_secs(stage.pick(&[0, 20, 86_400, 86_400])),
@@ -250,6 +252,15 @@ impl Framework {
                 }
             }
             Some(Event::Update(update)) => self.follow(update),
+            Some(Event::Operation(update)) => {
+                storage::hear(&stage, &update);
+                if let Some(uuid) = update.uuid {
+                    self.call(Call::AcknowledgeOperation {
+                        id: update.id,
+                        uuid,
+                    });
+                }
+            }
             Some(_) => {}
         }
     }
@@ -290,11 +301,15 @@ impl Framework {
             generation: 0,
             growth: None,
         };
+        let (mut operations, volume) = match self.info.roles.contains(storage::ROLE) {
+            true if !offered.has_revocable() => storage::prepare(stage, offered),
+            _ => Default::default(),
+        };
         let launch = Launch {
             task_id: task.name.parse().unwrap(),
             agent: task.agent.clone(),
             name: String::new(),
-            resources,
+            resources: resources + &volume,
             limits: Limits::default(),
             command: Command::default(),
             user: User {
@@ -310,9 +325,10 @@ impl Framework {
             as_sent: OsText::default(),
         };
         self.live.push(task);
+        operations.push(Operation::Launch(Box::new(launch)));
         self.call(Call::Accept {
             offers,
-            operations: vec![Operation::Launch(Box::new(launch))],
+            operations,
             refuse: stage.pick(&[Duration::ZERO, REFUSAL]),
         });
     }

@@ -68,6 +68,7 @@ pub struct Judge {
     /// Every container that the master has stored.
     pub stories: BTreeMap<ContainerId, Story>,
     pub specs: BTreeMap<String, Spec>,
+    pub storage: crate::storage::Promises,
     attempts: BTreeMap<(String, usize), Attempts>,
     /// Jobs and frameworks' tasks that their owners have asked to stop.
     pub killed: BTreeSet<String>,

@@ -100,6 +100,7 @@ pub struct Kernel {
     pub blind_until: Time,
     pub disk_full_until: Time,
     pub runs: BTreeMap<ContainerId, Run>,
+    pub shelf: crate::storage::Shelf,
     pub records: BTreeMap<ContainerId, Record>,
     /// Removed, but not since synced.
     removed: Vec<Record>,
@@ -115,6 +116,7 @@ impl Kernel {
             blind_until: Time::ZERO,
             disk_full_until: Time::ZERO,
             runs: BTreeMap::new(),
+            shelf: Default::default(),
             records: BTreeMap::new(),
             removed: Vec::new(),
         }

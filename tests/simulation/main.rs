@@ -19,6 +19,7 @@ mod machine;
 mod master;
 mod network;
 mod stage;
+mod storage;
 mod users;
 mod world;
 
@@ -32,7 +33,7 @@ const DEFAULT_SEEDS: u64 = 300;
 const MOST_FAILURES: usize = 20;
 
 /// Each must come up in the default seeds, or those prove less than they seem to.
-const MUST_HAPPEN: [&str; 21] = [
+const MUST_HAPPEN: [&str; 24] = [
     "agent crashes",
     "agent crashes with a task running",
     "agents unreachable",
@@ -45,6 +46,7 @@ const MUST_HAPPEN: [&str; 21] = [
     "jobs resumed",
     "master crashes",
     "messages repeated",
+    "operations finished",
     "preemptions",
     "reboots",
     "resizes applied",
@@ -53,7 +55,9 @@ const MUST_HAPPEN: [&str; 21] = [
     "stores refused",
     "submissions repeated",
     "tasks that ended while their agent was down",
+    "tasks with a volume",
     "unsynced removals undone",
+    "volumes destroyed",
 ];
 
 fn setting(name: &str) -> Option<u64> {

@@ -245,6 +245,9 @@ impl Process {
             (Some(ToMaster::Pool(pool)), Some(agent)) if cluster.is_current(agent, id) => {
                 cluster.set_pool(agent, pool);
             }
+            (Some(ToMaster::Volume(report)), Some(agent)) if cluster.is_current(agent, id) => {
+                cluster.volume_report(now, agent, report);
+            }
             (Some(ToMaster::Update(update)), Some(agent)) if cluster.is_current(agent, id) => {
                 cluster.agent_update(now, agent, update);
             }
@@ -290,6 +293,7 @@ impl Process {
         match effect {
             Effect::ToAgent(id, message) => {
                 stage.judge().told_agent(&message, disk);
+                crate::storage::check_stored(&message, disk);
                 let Some((link, _)) = self.links.get(&id.0) else {
                     return;
                 };

@@ -8,6 +8,7 @@ use crate::faults::{self, Fault};
 use crate::framework::Framework;
 use crate::master::Master;
 use crate::stage::{STORM, Stage, Time};
+use crate::storage;
 use crate::users::User;
 
 /// Far more than any run needs, in time and in steps.
@@ -121,6 +122,12 @@ impl World {
             Some("an agent still has a container")
         } else if self.master.disk.keys().any(|(kind, _)| kind == "task") {
             Some("the master still has a task")
+        } else if self.master.disk.keys().any(|(kind, _)| kind == "operation") {
+            Some("an operation's outcome has not been acknowledged")
+        } else if !self.hosts.iter().all(|it| {
+            it.is_lost() || storage::is_in_step(&state.cluster, &it.id, &it.kernel.borrow().shelf)
+        }) {
+            Some("an agent's volumes differ from the master's")
         } else {
             None
         }
@@ -134,5 +141,7 @@ impl World {
         self.users.iter().for_each(|user| user.check(state));
         state.queue.jobs().for_each(|job| judge.check_job(job));
         judge.check_frameworks();
+        let agents: Vec<_> = self.hosts.iter().map(|host| &host.id).collect();
+        storage::check_results(&state.cluster, &agents, &judge.storage);
     }
 }

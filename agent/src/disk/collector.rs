@@ -29,6 +29,7 @@ pub(crate) fn run(node: &Node) {
     loop {
         // A disk that stays full rings the bell often, and a scan can be long.
         if Instant::now() >= next_round {
+            node.volumes.sweep();
             collect(node);
             node.state.ballast.top_up();
             note_shortage(node);

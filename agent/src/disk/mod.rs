@@ -8,6 +8,7 @@ pub(crate) mod resources_file;
 mod sandbox;
 mod space;
 mod state;
+mod volumes;
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use sandbox::{Sandbox, Sandboxes};
 pub(crate) use space::shortage;
 pub(crate) use state::StateDir;
+pub(crate) use volumes::Volumes;
 
 /// Others may pass through such a directory, but not list it.
 const PASSABLE: u32 = 0o711;

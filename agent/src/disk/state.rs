@@ -201,7 +201,12 @@ impl StateDir {
         Ok(aside)
     }
 
-    fn write(&self, dir: &Path, name: &str, content: &impl Serialize) -> Result<(), DiskError> {
+    pub(super) fn write(
+        &self,
+        dir: &Path,
+        name: &str,
+        content: &impl Serialize,
+    ) -> Result<(), DiskError> {
         let versioned = Versioned {
             version: FORMAT_VERSION,
             content,
@@ -237,7 +242,7 @@ fn take_lock(dir: &Path) -> Result<File, DiskError> {
     }
 }
 
-fn listing(dir: &Path) -> Result<Vec<PathBuf>, DiskError> {
+pub(super) fn listing(dir: &Path) -> Result<Vec<PathBuf>, DiskError> {
     let list = || {
         fs::read_dir(dir)?
             .map(|entry| Ok(entry?.path()))
@@ -247,7 +252,7 @@ fn listing(dir: &Path) -> Result<Vec<PathBuf>, DiskError> {
 }
 
 /// A damaged file is set aside, and then counts as missing.
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, DiskError> {
+pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, DiskError> {
     #[derive(Deserialize)]
     struct Header {
         version: u32,

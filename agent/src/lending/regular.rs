@@ -59,7 +59,7 @@ pub(crate) fn total(config: &Config, found: Findings) -> (Resources, Vec<String>
 
 /// Refuses a total that leaves out something which running tasks hold.
 pub(crate) fn check_holds(total: &Resources, in_use: &Resources) -> Result<(), String> {
-    let lacking = in_use - total;
+    let lacking = in_use.as_declared() - total;
     if lacking.is_empty() {
         return Ok(());
     }

@@ -88,6 +88,7 @@ impl Session<'_> {
             pool,
             containers,
             ended,
+            volumes: node.volumes.all(),
             outlook: *node.outlook.borrow(),
         }));
         let messages = tokio_stream::once(hello).chain(ReceiverStream::new(queue));
@@ -161,6 +162,16 @@ impl Session<'_> {
                 sequence,
             } => {
                 node.registry.acknowledge(&container_id, sequence);
+            }
+            // Awaited, so that a launch which follows finds its volume.
+            ToAgent::KeepVolume(volume) => {
+                let report = node.blocking(move |node| node.volumes.keep(&node.state, &volume));
+                self.send(ToMaster::Volume(report.await)).await?;
+            }
+            ToAgent::DestroyVolume(id) => {
+                let report = node.blocking(move |node| node.volumes.destroy(id)).await;
+                node.bells.collector.ring();
+                self.send(ToMaster::Volume(report)).await?;
             }
             ToAgent::ReadOutput(request) => readers.read(request),
             ToAgent::CloseOutput { reader } => readers.close(reader),

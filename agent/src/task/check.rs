@@ -52,7 +52,7 @@ fn run(
         .sandboxes
         .find(&record.desired.id)
         .ok_or("its sandbox is gone")?;
-    let like = describe(node, &visitor, account, &sandbox);
+    let like = describe(node, &visitor, account, &sandbox)?;
     let verdict = node.isolator.check(handle, &like, probe, check.timeout);
     verdict.map_err(|error| error.to_string())
 }

@@ -41,7 +41,7 @@ pub(super) fn launch(node: &Node, record: &Record) -> Result<isolator::Container
         .map_err(|error| refusal(error.is_disk_full(), error))?;
     resources_file::write(&sandbox.resources, record)
         .map_err(|error| refusal(error.is_disk_full(), error))?;
-    let launch = describe(node, record, account, &sandbox);
+    let launch = describe(node, record, account, &sandbox).map_err(Refusal::launch_failed)?;
     node.isolator
         .launch(&launch)
         .map_err(|error| refusal(error.is_disk_full(), error))
@@ -61,19 +61,25 @@ pub(super) fn describe(
     record: &Record,
     account: Account,
     sandbox: &Sandbox,
-) -> Launch {
+) -> Result<Launch, String> {
     let container = &record.desired;
-    Launch {
+    let volumes = node
+        .volumes
+        .mounts(&container.resources, &account.credentials)?;
+    Ok(Launch {
         name: container.id.to_string(),
         tier: record.tier,
         dir: node
             .state
             .run_dir(&container.id, container.task.keep_output),
         limits: limits(record, &node.config),
-        command: command(node, container, account, sandbox),
+        command: isolator::Command {
+            volumes,
+            ..command(node, container, account, sandbox)
+        },
         output_limit_bytes: node.config.output_limit_bytes,
         follower_expected: container.task.follower_expected,
-    }
+    })
 }
 
 pub(crate) fn limits(record: &Record, config: &Config) -> isolator::Limits {
@@ -173,5 +179,6 @@ fn command(
             .filter_map(|path| std::path::absolute(path).ok())
             .collect(),
         downloads: command.downloads.iter().map(download).collect(),
+        volumes: Vec::new(),
     }
 }

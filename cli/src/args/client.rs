@@ -149,6 +149,9 @@ Example:
         access: Access,
     },
 
+    #[command(flatten)]
+    Reserved(super::ReservedCommand),
+
     /// Give up on a disconnected host, so that its revocable jobs can run elsewhere
     ///
     /// For operators. If its agent does come back, the tasks that it had are killed.

@@ -3,6 +3,7 @@
 mod client;
 mod daemon;
 mod joining;
+mod reserved;
 mod state;
 mod trace;
 mod values;
@@ -12,6 +13,7 @@ use clap::{Parser, Subcommand};
 pub use client::{Access, ClientCommand, RunArgs};
 pub use daemon::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
 pub use joining::{JoinArgs, TokenCommand};
+pub use reserved::{Place, ReserveArgs, ReservedCommand, VolumeCommand, VolumeName};
 pub use state::{StateArgs, StateCommand};
 pub use trace::{RecordArgs, ReplayArgs};
 

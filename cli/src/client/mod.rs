@@ -11,6 +11,7 @@ mod notices;
 mod output;
 mod progress;
 mod ps;
+mod reserved;
 mod resize;
 mod run;
 mod session;
@@ -69,6 +70,7 @@ pub async fn execute(command: ClientCommand) -> Result<u8> {
             detach,
             access,
         } => commands::retry(&Session::open(access).await?, &task, failed, detach).await,
+        ClientCommand::Reserved(command) => reserved::execute(command).await,
         ClientCommand::MarkGone { host, access } => {
             commands::mark_gone(&Session::open(access).await?, host).await
         }

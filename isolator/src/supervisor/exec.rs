@@ -63,6 +63,7 @@ pub(super) fn become_task(
         });
     }
     joined.map_err(LaunchFailure::other)?;
+    super::volumes::mount_all(command)?;
 
     if spec.sched_idle {
         // SAFETY: `sched_param` is plain integers, and zero is the only priority of SCHED_IDLE.

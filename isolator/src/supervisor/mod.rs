@@ -11,6 +11,7 @@ mod exec;
 mod holder;
 mod pump;
 mod spec;
+mod volumes;
 mod watch;
 mod web;
 
@@ -33,6 +34,7 @@ pub(crate) use self::holder::Holder;
 use self::pump::Pump;
 pub use self::spec::Command;
 pub(crate) use self::spec::Spec;
+pub use self::volumes::VolumeMount;
 use self::watch::Watch;
 use crate::cgroup::OomWatch;
 use crate::error::{Attempt, Result};

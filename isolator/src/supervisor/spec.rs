@@ -38,6 +38,8 @@ pub struct Command {
     /// Files and directories in which root may otherwise see only what any user can.
     pub hidden: Vec<PathBuf>,
     pub downloads: Vec<Download>,
+    /// In the order that they are mounted.
+    pub volumes: Vec<super::VolumeMount>,
 }
 
 /// A path need not be UTF-8, which is all that serde allows it.

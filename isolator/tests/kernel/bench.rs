@@ -51,6 +51,7 @@ impl Bench {
                 ..Limits::default()
             },
             command: Command {
+                volumes: Vec::new(),
                 program: "sh".into(),
                 argv: ["sh", "-c", script].map(Into::into).into(),
                 environment: vec![("PATH".into(), "/usr/bin:/bin".into())],

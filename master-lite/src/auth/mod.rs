@@ -4,6 +4,7 @@ mod acls;
 mod action;
 mod audit;
 mod caller;
+mod changes;
 mod credentials;
 mod files;
 mod policy;

@@ -184,6 +184,7 @@ impl Cluster {
             outlook,
             containers,
             mut ended,
+            volumes,
             ..
         } = hello;
         let key_digest: String = Sha256::digest(key)
@@ -238,7 +239,9 @@ impl Cluster {
         self.timers.cancel(&Timer::ForgetAgent(id.clone()));
         self.effects.push(Effect::ToAgent(link, welcome));
 
+        self.compare_volumes(now, &id, volumes);
         self.compare_tasks(now, &id, containers, ended, was_unreachable);
+        self.adopt_reserved(now, &id);
         self.discard(&id, discards);
         self.set_pool(&id, pool.unwrap_or_default());
         self.allocator.set_connected(&id, true);

@@ -39,6 +39,9 @@ pub struct Framework {
     pub standing: Standing,
     pub registered: Timestamp,
     pub reregistered: Option<Timestamp>,
+    /// It has named a reservation by its id, so it is shown such ids.
+    #[serde(default)]
+    pub(super) uses_reservation_ids: bool,
     #[serde(skip)]
     stream: Option<StreamId>,
     #[serde(skip)]
@@ -59,6 +62,7 @@ impl Framework {
             standing,
             registered: now.wall,
             reregistered: None,
+            uses_reservation_ids: false,
             stream: None,
             suppressed: BTreeSet::new(),
             tasks: BTreeMap::new(),
@@ -267,6 +271,7 @@ impl Cluster {
             self.abandon(now, &container);
         }
         self.close_operations(id);
+        self.review_reserved();
         self.timers.cancel(&Timer::Failover(id.clone()));
         self.allocator.deactivate(id);
 

@@ -9,6 +9,7 @@ mod offers;
 mod operations;
 mod partitions;
 mod reconcile;
+mod reserved;
 mod resize;
 mod tasks;
 
@@ -21,6 +22,7 @@ use gleaner_protocol::link::ToAgent;
 pub use agents::{Agent, Host, Pools, Presence};
 pub use frameworks::{Framework, Standing};
 pub use operations::OpenOperation;
+pub use reserved::{Made, Maker, Refusal, Reserved};
 pub use tasks::Task;
 
 use crate::allocator::Allocator;
@@ -63,6 +65,7 @@ enum Timer {
     ForgetAgent(AgentId),
     Failover(FrameworkId),
     Resend(ContainerId),
+    RepeatVolumeOrders(AgentId),
     ResendOutcome(String),
 }
 
@@ -71,6 +74,9 @@ pub struct Cluster {
     agents: Table<AgentId, Agent>,
     frameworks: Table<FrameworkId, Framework>,
     operations: Table<String, OpenOperation>,
+    reserved: Table<AgentId, Reserved>,
+    /// Agents with a reservation that waits to be released, or for room.
+    unsettled: BTreeSet<AgentId>,
     tasks: Table<ContainerId, Task>,
     allocator: Box<dyn Allocator>,
     timers: Deadlines<Timer>,
@@ -95,6 +101,8 @@ impl Cluster {
             agents: Table::load("agent", records)?,
             frameworks: Table::load("framework", records)?,
             operations: Table::load("operation", records)?,
+            reserved: Table::load("reserved", records)?,
+            unsettled: BTreeSet::new(),
             tasks: Table::load("task", records)?,
             allocator,
             timers: Deadlines::default(),
@@ -106,6 +114,7 @@ impl Cluster {
         cluster.restore_agents(now);
         cluster.restore_frameworks(now);
         cluster.restore_tasks();
+        cluster.restore_reserved();
         Ok(cluster)
     }
 
@@ -144,10 +153,12 @@ impl Cluster {
                 Timer::ForgetAgent(agent) => self.forget_agent(&agent),
                 Timer::Failover(framework) => self.remove_framework(now, &framework),
                 Timer::Resend(container) => self.send_oldest_update(now, &container),
+                Timer::RepeatVolumeOrders(agent) => self.repeat_volume_orders(&agent),
                 Timer::ResendOutcome(operation) => self.send_outcome(now, operation),
             }
         }
         self.remove_overdue(now);
+        self.settle_reserved(now);
         self.send_offers(now);
     }
 
@@ -167,6 +178,7 @@ impl Cluster {
         self.agents.take_writes(writes)?;
         self.frameworks.take_writes(writes)?;
         self.operations.take_writes(writes)?;
+        self.reserved.take_writes(writes)?;
         self.tasks.take_writes(writes)
     }
 

@@ -21,7 +21,8 @@ impl Cluster {
         let mut offers: BTreeMap<FrameworkId, Vec<_>> = BTreeMap::new();
         while let Some(action) = self.allocator.next_action() {
             match action {
-                Action::Offer(offer) => {
+                Action::Offer(mut offer) => {
+                    offer.resources = self.as_seen_by(&offer.holder.framework, &offer.resources);
                     let host = self
                         .host(offer.agent.as_str())
                         .map(|host| (host.agent.info.clone(), host.pools()));
@@ -100,6 +101,7 @@ impl Cluster {
         refuse: Duration,
     ) {
         let mut left = self.merge_offers(framework, offers);
+        let mut converted = Resources::default();
         let status = |state, reason, message| Status::new(state, now.wall).because(reason, message);
         for operation in operations {
             let (task, refusal) = match operation {
@@ -109,6 +111,10 @@ impl Cluster {
                 }
                 Operation::Resize(resize) => {
                     self.resize(now, framework, *resize, left.as_mut().map_err(|why| &**why));
+                    continue;
+                }
+                Operation::Change { change, feedback } => {
+                    converted += &self.change_offered(now, framework, &change, feedback, &mut left);
                     continue;
                 }
                 Operation::BadTask {
@@ -135,20 +141,21 @@ impl Cluster {
             };
             self.tell_of_absent_task(framework, task, refusal);
         }
-        if let Ok(left) = left {
+        if let Ok(mut left) = left {
+            left.resources -= &converted;
             self.allocator.refuse(now.instant, left, refuse);
         }
     }
 
-    fn launch(&mut self, now: Now, launch: Launch, offer: &mut Offer) -> Result<(), String> {
-        self.claim(&launch, offer)?;
+    fn launch(&mut self, now: Now, mut launch: Launch, offer: &mut Offer) -> Result<(), String> {
+        self.claim(&mut launch, offer)?;
         let id = ContainerId::from_number(self.ids.draw());
         self.start(now, id, launch, Part::Alone, offer);
         Ok(())
     }
 
     /// Checks a task, and takes its resources out of `offer`.
-    pub(super) fn claim(&self, launch: &Launch, offer: &mut Offer) -> Result<(), String> {
+    pub(super) fn claim(&self, launch: &mut Launch, offer: &mut Offer) -> Result<(), String> {
         let framework = &offer.holder.framework;
         if launch.agent != offer.agent.as_str() {
             return Err(format!(
@@ -165,9 +172,10 @@ impl Cluster {
                 launch.task_id.as_str()
             ));
         }
+        launch.resources = self.identify(&launch.resources, offer);
         check_resources(&launch.resources, &offer.resources)?;
         self.check_features(&offer.agent, features::needed_by(&launch.command))?;
-        offer.resources -= &launch.resources;
+        offer.resources -= &launch.resources.unshared();
         Ok(())
     }
 
@@ -250,6 +258,7 @@ pub(super) fn check_resources(wanted: &Resources, offered: &Resources) -> Result
             mixed.name
         ));
     }
+    super::reserved::check_volumes(wanted)?;
     if !offered.contains(wanted) {
         return Err(format!(
             "resources asks for {wanted}, and the accepted offers have only {offered} left"

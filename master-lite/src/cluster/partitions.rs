@@ -70,6 +70,7 @@ impl Cluster {
             .is_some_and(|agent| agent.live.is_empty())
         {
             self.agents.remove(id);
+            self.reserved.remove(id);
             self.allocator.remove_agent(id);
         }
     }

@@ -1,9 +1,11 @@
 //! The command line's requests, answered from the master's state. No I/O.
 
+pub mod reservations;
 pub mod resize;
 mod submit;
 mod target;
 pub mod views;
+pub mod volumes;
 
 use std::time::Duration;
 

@@ -29,6 +29,9 @@ pub fn operations(
     if operation.r#type() == Type::Resize {
         return Vec::from_iter(super::resize::operation(operation, caller));
     }
+    if let Some(change) = super::changes::operations(&operation, caller) {
+        return change;
+    }
     let bad = |task: &v1::TaskInfo, reason, message: String| Operation::BadTask {
         task: TaskRef {
             task: task.task_id.value.clone(),

@@ -1,6 +1,7 @@
 //! Mesos's messages to and from the master's own types. Wire types go no further in.
 
 pub mod calls;
+pub mod changes;
 mod downloads;
 pub mod events;
 mod feedback;

@@ -19,7 +19,7 @@ use super::hub::Hub;
 use crate::auth::Caller;
 use crate::clock::Now;
 use crate::cluster::{Effect, LinkId};
-use crate::control::{self, views};
+use crate::control::{self, reservations, views, volumes};
 use crate::state::State;
 
 /// How long a watch waits for a change. What a job waits for changes without one.
@@ -229,6 +229,77 @@ impl Control for ControlService {
             .commit(|state, now| control::mark_gone(state, now, &caller, &request.host))
             .await?
             .map(Response::new)
+    }
+
+    async fn reserve(
+        &self,
+        request: Request<client::ReserveRequest>,
+    ) -> Reply<client::Reservation> {
+        let (caller, request) = open(request)?;
+        let reply = self
+            .0
+            .commit(|state, now| reservations::reserve(&mut state.cluster, now, &caller, request));
+        reply.await?.map(Response::new)
+    }
+
+    async fn unreserve(
+        &self,
+        request: Request<client::UnreserveRequest>,
+    ) -> Reply<client::Reservation> {
+        let (caller, request) = open(request)?;
+        let reply = self.0.commit(|state, now| {
+            reservations::unreserve(&mut state.cluster, now, &caller, request)
+        });
+        reply.await?.map(Response::new)
+    }
+
+    async fn list_reservations(
+        &self,
+        request: Request<client::Place>,
+    ) -> Reply<client::Reservations> {
+        let (caller, request) = open(request)?;
+        let reply = self
+            .0
+            .read(|state, _| reservations::list_reservations(&state.cluster, &caller, &request));
+        reply.await?.map(Response::new)
+    }
+
+    async fn create_volume(
+        &self,
+        request: Request<client::CreateVolumeRequest>,
+    ) -> Reply<client::Volume> {
+        let (caller, request) = open(request)?;
+        let reply = self
+            .0
+            .commit(|state, now| volumes::create_volume(&mut state.cluster, now, &caller, request));
+        reply.await?.map(Response::new)
+    }
+
+    async fn resize_volume(
+        &self,
+        request: Request<client::ResizeVolumeRequest>,
+    ) -> Reply<client::Volume> {
+        let (caller, request) = open(request)?;
+        let reply = self
+            .0
+            .commit(|state, now| volumes::resize_volume(&mut state.cluster, now, &caller, request));
+        reply.await?.map(Response::new)
+    }
+
+    async fn destroy_volume(&self, request: Request<client::VolumeName>) -> Reply<client::Volume> {
+        let (caller, request) = open(request)?;
+        let reply = self
+            .0
+            .commit(|state, now| volumes::destroy_volume(state, now, &caller, &request));
+        reply.await?.map(Response::new)
+    }
+
+    async fn list_volumes(&self, request: Request<client::Place>) -> Reply<client::Volumes> {
+        let (caller, request) = open(request)?;
+        let reply = self
+            .0
+            .read(|state, _| volumes::list_volumes(&state.cluster, &caller, &request));
+        reply.await?.map(Response::new)
     }
 
     async fn status(&self, request: Request<client::StatusRequest>) -> Reply<client::StatusReply> {

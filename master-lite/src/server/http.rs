@@ -132,12 +132,7 @@ pub async fn read_call<M: WireMessage + 'static>(
     body: Body,
 ) -> Result<M, Problem> {
     const TYPES: &str = "Content-Type must be application/json or application/x-protobuf";
-    if method != Method::POST {
-        return Err(Problem(
-            StatusCode::METHOD_NOT_ALLOWED,
-            format!("calls are sent with POST, not {method}"),
-        ));
-    }
+    check_posted(method)?;
     let (content_type, _) = listed(headers, CONTENT_TYPE)
         .into_iter()
         .next()
@@ -159,6 +154,32 @@ pub async fn read_call<M: WireMessage + 'static>(
     if length.is_some_and(|length| length > LARGEST_BODY as u64) {
         return Err(Problem::too_large());
     }
+    let bytes = read_posted(method, body).await?;
+    let small = !gzipped && bytes.len() < 16 * 1024;
+    let decode = move || {
+        encoding
+            .decode(&if gzipped { gunzip(&bytes)? } else { bytes })
+            .map_err(Problem::bad_request)
+    };
+    if small {
+        decode()
+    } else {
+        off_the_event_loop(decode).await?
+    }
+}
+
+fn check_posted(method: &Method) -> Result<(), Problem> {
+    if method != Method::POST {
+        return Err(Problem(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("calls are sent with POST, not {method}"),
+        ));
+    }
+    Ok(())
+}
+
+pub async fn read_posted(method: &Method, body: Body) -> Result<Bytes, Problem> {
+    check_posted(method)?;
     let bytes = match tokio::time::timeout(SLOWEST_BODY, Limited::new(body, LARGEST_BODY).collect())
         .await
     {
@@ -176,17 +197,7 @@ pub async fn read_call<M: WireMessage + 'static>(
             ));
         }
     };
-    let small = !gzipped && bytes.len() < 16 * 1024;
-    let decode = move || {
-        encoding
-            .decode(&if gzipped { gunzip(&bytes)? } else { bytes })
-            .map_err(Problem::bad_request)
-    };
-    if small {
-        decode()
-    } else {
-        off_the_event_loop(decode).await?
-    }
+    Ok(bytes)
 }
 
 async fn off_the_event_loop<T: Send + 'static>(

@@ -154,6 +154,11 @@ impl Attached {
                     state.set_outlook(agent, outlook);
                 }
             })?,
+            ToMaster::Volume(report) => hub.note(|state, now| {
+                if state.cluster.is_current(agent, *link) {
+                    state.cluster.volume_report(now, agent, report);
+                }
+            })?,
             ToMaster::Update(update) => hub.note(|state, now| {
                 if state.cluster.is_current(agent, *link) {
                     state.cluster.agent_update(now, agent, update);

@@ -1,5 +1,6 @@
 //! The master's I/O: starting, listening and stopping.
 
+mod changes;
 mod connections;
 mod control;
 mod doors;

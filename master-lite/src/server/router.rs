@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tonic::Status;
 use tower::ServiceExt;
 
+use super::changes::{self, Form};
 use super::doors::Doors;
 use super::gate;
 use super::http::{self, Problem};
@@ -35,6 +36,7 @@ enum Route {
     Scheduler,
     Operator,
     Flags,
+    Form(Form),
     Control,
     Tokens,
     Link,
@@ -65,6 +67,10 @@ fn route(path: &str) -> Option<Route> {
         ["redirect", ..] => Some(Route::Redirect),
         ["api", "v1", "scheduler", ..] => Some(Route::Scheduler),
         ["api", "v1", ..] => Some(Route::Operator),
+        ["reserve", ..] => Some(Route::Form(Form::Reserve)),
+        ["unreserve", ..] => Some(Route::Form(Form::Unreserve)),
+        ["create-volumes", ..] => Some(Route::Form(Form::CreateVolumes)),
+        ["destroy-volumes", ..] => Some(Route::Form(Form::DestroyVolumes)),
         ["gleaner.client.Control", ..] => Some(Route::Control),
         ["gleaner.joining.Tokens", ..] => Some(Route::Tokens),
         ["gleaner.joining.Joining", ..] => Some(Route::Joining),
@@ -188,6 +194,9 @@ impl Router {
         caller: &Caller,
         request: Request<Body>,
     ) -> Result<Response, Problem> {
+        if let Route::Form(form) = route {
+            return changes::form(hub, caller, form, request).await;
+        }
         let (head, body) = request.into_parts();
         if route == Route::Scheduler {
             let call = http::read_call(&head.method, &head.headers, body).await?;
@@ -198,6 +207,9 @@ impl Router {
         if call.r#type() == master::call::Type::GetFlags {
             caller.authorize(Action::ViewFlags)?;
             return http::reply(&head.headers, encoding, flags::response(&self.config)).await;
+        }
+        if let Some(request) = crate::mesos::changes::request(&call) {
+            return changes::carry_out(hub, caller, request.map_err(Problem::bad_request)?).await;
         }
         if call.r#type() == master::call::Type::MarkAgentGone {
             hub.commit(|state, now| {

@@ -41,12 +41,12 @@ impl World {
         id
     }
 
-    fn call(&mut self, framework: &FrameworkId, call: Call) {
+    pub(super) fn call(&mut self, framework: &FrameworkId, call: Call) {
         self.state.cluster.call(self.now, framework, call).unwrap();
         self.step();
     }
 
-    fn offers(&self, framework: &FrameworkId) -> Vec<Offer> {
+    pub(super) fn offers(&self, framework: &FrameworkId) -> Vec<Offer> {
         self.state
             .cluster
             .allocator()
@@ -99,7 +99,7 @@ impl World {
     }
 }
 
-fn launch_of(id: &str, resources: &Resources) -> Operation {
+pub(super) fn launch_of(id: &str, resources: &Resources) -> Operation {
     Operation::Launch(Box::new(Launch {
         task_id: id.parse().unwrap(),
         agent: "a".into(),

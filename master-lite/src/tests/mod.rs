@@ -5,6 +5,7 @@ mod frameworks;
 mod horizons;
 mod jobs;
 mod partitions;
+mod reserved;
 mod resize;
 
 use std::collections::BTreeMap;
@@ -204,6 +205,7 @@ impl World {
             outlook: None,
             containers,
             ended: Vec::new(),
+            volumes: Vec::new(),
         }
     }
 

@@ -55,7 +55,7 @@ pub(super) fn size(field: &str, wire: Option<wire::Size>) -> Result<Size, Decode
 }
 
 pub(super) fn resource_list(resources: &Resources) -> Vec<v1::Resource> {
-    resources_to_wire(resources, Format::Refinement, None)
+    resources_to_wire(resources, Format::Link, None)
 }
 
 impl From<ToMaster> for wire::ToMaster {
@@ -68,6 +68,7 @@ impl From<ToMaster> for wire::ToMaster {
             ToMaster::Outlook(outlook) => Message::Outlook(outlook.into()),
             ToMaster::Update(update) => Message::Update(update.into()),
             ToMaster::FromExecutor(message) => Message::FromExecutor(message.into()),
+            ToMaster::Volume(report) => Message::Volume(report.into()),
             ToMaster::Output(output) => Message::Output(output.into()),
             ToMaster::Usage(usage) => Message::Usage(usage.into()),
         };
@@ -91,6 +92,7 @@ impl TryFrom<wire::ToMaster> for ToMaster {
             Message::Outlook(outlook) => Ok(Self::Outlook(outlook.into())),
             Message::Update(update) => required("update", Some(update)).map(Self::Update),
             Message::FromExecutor(message) => message.try_into().map(Self::FromExecutor),
+            Message::Volume(report) => required("volume", Some(report)).map(Self::Volume),
             Message::Output(output) => Ok(Self::Output(output.into())),
             Message::Usage(usage) => required("usage", Some(usage)).map(Self::Usage),
         }
@@ -134,6 +136,8 @@ impl From<ToAgent> for wire::ToAgent {
                 })
             }
             ToAgent::ToExecutor(message) => Message::ToExecutor(message.into()),
+            ToAgent::KeepVolume(volume) => Message::KeepVolume((*volume).into()),
+            ToAgent::DestroyVolume(id) => Message::DestroyVolume(id.to_string()),
             ToAgent::ReadOutput(read) => Message::ReadOutput(read.into()),
             ToAgent::CloseOutput { reader } => Message::CloseOutput(wire::CloseOutput { reader }),
             ToAgent::Discard(ids) => Message::Discard(wire::Discard {
@@ -168,6 +172,12 @@ impl TryFrom<wire::ToAgent> for ToAgent {
                 }
             }),
             Message::ToExecutor(message) => message.try_into().map(Self::ToExecutor),
+            Message::KeepVolume(volume) => required("keep_volume", Some(volume))
+                .map(Box::new)
+                .map(Self::KeepVolume),
+            Message::DestroyVolume(volume) => {
+                id("destroy_volume", &volume).map(Self::DestroyVolume)
+            }
             Message::ReadOutput(read) => required("read_output", Some(read)).map(Self::ReadOutput),
             Message::CloseOutput(wire::CloseOutput { reader }) => Ok(Self::CloseOutput { reader }),
             Message::Discard(wire::Discard { container_ids }) => {

@@ -17,6 +17,7 @@ impl From<Hello> for wire::Hello {
             outlook: hello.outlook.map(Into::into),
             containers: hello.containers.into_iter().map(Into::into).collect(),
             ended: hello.ended.iter().map(ToString::to_string).collect(),
+            volumes: hello.volumes.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -33,6 +34,7 @@ impl TryFrom<wire::Hello> for Hello {
             pool: wire.pool.map(Into::into),
             outlook: wire.outlook.map(Into::into),
             containers: list("containers", wire.containers, TryInto::try_into)?,
+            volumes: list("volumes", wire.volumes, TryInto::try_into)?,
             ended: wire
                 .ended
                 .iter()

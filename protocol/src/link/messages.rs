@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::{KeptVolume, VolumeReport};
 use crate::attributes::Attribute;
-use crate::ids::{AgentId, ContainerId};
+use crate::ids::{AgentId, ContainerId, VolumeId};
 use crate::resources::Resources;
 use crate::size::Size;
 use crate::task::{Container, Status};
@@ -34,6 +35,8 @@ pub enum ToMaster {
     FromExecutor(ExecutorMessage),
     Output(Output),
     Usage(Usage),
+    /// The answer to `KeepVolume` or `DestroyVolume`.
+    Volume(VolumeReport),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +63,10 @@ pub enum ToAgent {
     },
     /// Nobody wants these ended containers' sandboxes any more.
     Discard(Vec<ContainerId>),
+    /// Makes the volume if the agent lacks it. It precedes any desire that uses the volume.
+    KeepVolume(Box<KeptVolume>),
+    /// Repeated on every connection until it is answered.
+    DestroyVolume(VolumeId),
     /// Asks for one [`Usage`].
     QueryUsage {
         query: u64,
@@ -84,6 +91,7 @@ pub struct Hello {
     pub containers: Vec<Container>,
     /// Those of `containers` that have ended.
     pub ended: Vec<ContainerId>,
+    pub volumes: Vec<KeptVolume>,
 }
 
 /// How much of the pool is predicted to stay lendable. The pool itself is the minute's.

@@ -7,7 +7,9 @@ mod executors;
 mod greetings;
 mod messages;
 mod statuses;
+mod volumes;
 
 pub use self::convert::WireError;
 pub use self::messages::*;
+pub use self::volumes::{KeptVolume, VolumeReport, VolumeState};
 pub use crate::generated::gleaner::link as wire;

@@ -94,7 +94,7 @@ impl Encoding {
 }
 
 /// Reads a JSON array of `Resource` messages.
-pub(crate) fn resource_list_from_json(json: &str) -> Result<Vec<v1::Resource>, DecodeError> {
+pub fn resource_list_from_json(json: &str) -> Result<Vec<v1::Resource>, DecodeError> {
     // Any message whose only required part is a list of resources will do as the wrapper.
     let wrapper = descriptor("mesos.v1.Request");
     let protobuf = json_reader::field_to_protobuf(&wrapper, "resources", json.as_bytes())?;

@@ -1,6 +1,7 @@
 //! Exact arithmetic on what agents have and tasks use.
 
 mod quantities;
+mod reserved;
 mod resource;
 pub(crate) mod syntax;
 mod value;

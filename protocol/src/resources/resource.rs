@@ -34,6 +34,9 @@ pub struct Reservation {
     /// Keys and values, sorted, because their order is no part of a reservation's identity.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<(String, Option<String>)>,
+    /// The master gives one to each dynamic reservation. A client may leave it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -105,7 +108,7 @@ impl Resource {
         self.disk.as_ref()?.source.as_ref()
     }
 
-    pub(crate) fn persistence(&self) -> Option<&Persistence> {
+    pub fn persistence(&self) -> Option<&Persistence> {
         self.disk.as_ref()?.persistence.as_ref()
     }
 

@@ -80,6 +80,7 @@ fn parse_entry(key: &str, value: &str) -> Result<Resource, ParseError> {
             role: role.to_owned(),
             principal: None,
             labels: Vec::new(),
+            id: None,
         });
     }
     Ok(resource)

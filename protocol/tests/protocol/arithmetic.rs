@@ -86,6 +86,7 @@ fn scalar(name: &str, thousandths: u64) -> Resource {
 
 fn dynamic(role: &str, principal: Option<&str>) -> Reservation {
     Reservation {
+        id: None,
         kind: ReservationKind::Dynamic,
         role: role.into(),
         principal: principal.map(Into::into),

@@ -113,6 +113,7 @@ fn messages_to_the_master_survive() {
         agent_id: "agent".parse().unwrap(),
         key: "key".into(),
         ended: vec!["ended".parse().unwrap()],
+        volumes: Vec::new(),
         info: AgentInfo {
             hostname: "host".into(),
             node_name: "node".into(),

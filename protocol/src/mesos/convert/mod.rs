@@ -20,6 +20,8 @@ pub enum Format {
     Refinement,
     /// `reservations`, and the old fields too where they can say the same. For operators.
     Both,
+    /// `reservations`, with the ids that gleaner made itself. For agents.
+    Link,
 }
 
 /// Reads either format, and ignores `allocation_info`. An error's path starts at `resources`.
@@ -40,6 +42,7 @@ pub fn resources_to_wire(
     allocation_role: Option<&str>,
 ) -> Vec<v1::Resource> {
     resources
+        .hiding_ids(|reservation| format != Format::Link && reservation.chosen_id().is_none())
         .iter()
         .filter(|resource| format != Format::Old || resource.reservations.len() <= 1)
         .map(|resource| {
@@ -63,7 +66,7 @@ pub fn resources_to_wire(
         .collect()
 }
 
-pub(crate) fn resource_from_wire(wire: &v1::Resource) -> Result<Resource, DecodeError> {
+pub fn resource_from_wire(wire: &v1::Resource) -> Result<Resource, DecodeError> {
     if wire.name.is_empty() {
         return Err(DecodeError::at(
             "name",

@@ -1,7 +1,7 @@
 //! Reservations, in the old format and in the refinement format.
 
 use super::Format;
-use crate::ids::{is_descendant_role, validate_role};
+use crate::ids::{is_descendant_role, validate_id, validate_role};
 use crate::mesos::DecodeError;
 use crate::mesos::v1::resource::ReservationInfo;
 use crate::mesos::v1::resource::reservation_info::Type;
@@ -9,6 +9,9 @@ use crate::mesos::v1::{self, Label, Labels};
 use crate::resources::{Reservation, ReservationKind};
 
 pub(super) fn read(wire: &v1::Resource) -> Result<Vec<Reservation>, DecodeError> {
+    for info in wire.reservations.iter().chain(&wire.reservation) {
+        check_id(info)?;
+    }
     if wire.reservations.is_empty() {
         return read_old(wire).map(Vec::from_iter);
     }
@@ -72,6 +75,17 @@ fn read_entry(
     }
 }
 
+fn check_id(info: &ReservationInfo) -> Result<(), DecodeError> {
+    match &info.id {
+        None => Ok(()),
+        Some(_) if info.r#type() == Type::Static => Err(DecodeError::at(
+            "reservations",
+            "a STATIC reservation has no id; remove it",
+        )),
+        Some(id) => validate_id("reservation id", id).map_err(DecodeError::new),
+    }
+}
+
 fn check_role(role: &str) -> Result<(), DecodeError> {
     if role == "*" {
         return Err(DecodeError::at(
@@ -93,11 +107,12 @@ fn reservation(kind: ReservationKind, role: &str, info: &ReservationInfo) -> Res
         role: role.to_owned(),
         principal: info.principal.clone(),
         labels,
+        id: info.id.clone(),
     }
 }
 
 pub(super) fn write(stack: &[Reservation], format: Format, wire: &mut v1::Resource) {
-    if format != Format::Refinement && stack.len() <= 1 {
+    if matches!(format, Format::Old | Format::Both) && stack.len() <= 1 {
         let only = stack.first();
         wire.role = Some(only.map_or("*", |only| &only.role).to_owned());
         wire.reservation = only
@@ -132,6 +147,7 @@ fn details(reservation: &Reservation) -> ReservationInfo {
     ReservationInfo {
         principal: reservation.principal.clone(),
         labels: (!labels.is_empty()).then_some(Labels { labels }),
+        id: reservation.id.clone(),
         ..Default::default()
     }
 }

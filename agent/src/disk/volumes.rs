@@ -1,0 +1,232 @@
+//! The volumes' directories: `volumes/ID/volume.json`, and beside it `data`, which tasks mount.
+//!
+//! Data is deleted only on the master's order. That first renames the record to
+//! `destroyed.json`, so a crash leaves either a whole volume or one that the next sweep finishes.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::lchown;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use gleaner_isolator::{Credentials, VolumeMount, effective_uid};
+use gleaner_protocol::ids::VolumeId;
+use gleaner_protocol::link::{KeptVolume, VolumeReport, VolumeState};
+use gleaner_protocol::resources::{DiskSource, Resource, Resources};
+
+use super::remove::remove_tree;
+use super::state::{listing, read};
+use super::{DiskError, PRIVATE, StateDir, cannot, ensure_own_dir};
+use crate::bell::lock;
+
+const VOLUMES: &str = "volumes";
+const RECORD: &str = "volume.json";
+const DESTROYED: &str = "destroyed.json";
+const DATA: &str = "data";
+
+/// As for `/tmp`: tasks of any user may write, and only a file's owner may remove it.
+const SHARED_MODE: u32 = 0o1777;
+const EXCLUSIVE_MODE: u32 = 0o755;
+
+pub(crate) struct Volumes {
+    dir: PathBuf,
+    kept: Mutex<BTreeMap<VolumeId, Resource>>,
+}
+
+impl Volumes {
+    pub fn open(state_dir: &Path) -> Result<Self, DiskError> {
+        let dir = state_dir.join(VOLUMES);
+        let mut kept = BTreeMap::new();
+        for home in homes(&dir)? {
+            // A copy under another name is no second volume.
+            let volume = read::<KeptVolume>(&home.join(RECORD))?;
+            let volume = volume.filter(|it| home.ends_with(it.id.as_str()));
+            kept.extend(volume.map(|it| (it.id, it.resource)));
+        }
+        let kept = Mutex::new(kept);
+        Ok(Self { dir, kept })
+    }
+
+    pub fn all(&self) -> Vec<KeptVolume> {
+        let kept = lock(&self.kept).clone().into_iter();
+        kept.map(|(id, resource)| KeptVolume { id, resource })
+            .collect()
+    }
+
+    /// The directory that holds `data`. For a disk with a root of its own, it is on that disk.
+    fn place(&self, id: &VolumeId, resource: &Resource) -> PathBuf {
+        match resource.disk.as_ref().and_then(|disk| disk.source.as_ref()) {
+            Some(
+                DiskSource::Path { root: Some(root) } | DiskSource::Mount { root: Some(root) },
+            ) => {
+                // An absolute root replaces the state directory.
+                self.dir
+                    .with_file_name("")
+                    .join(root)
+                    .join(format!("gleaner-{id}"))
+            }
+            _ => self.dir.join(id.as_str()),
+        }
+    }
+
+    pub fn keep(&self, state: &StateDir, volume: &KeptVolume) -> VolumeReport {
+        let kept = self.make(state, volume);
+        VolumeReport {
+            id: volume.id.clone(),
+            state: kept.map_or_else(VolumeState::Failed, |data| {
+                VolumeState::Kept(data.display().to_string())
+            }),
+        }
+    }
+
+    fn make(&self, state: &StateDir, volume: &KeptVolume) -> Result<PathBuf, String> {
+        let KeptVolume { id, resource } = volume;
+        let mut kept = lock(&self.kept);
+        let is_namesake = |(other, it): &(&VolumeId, &Resource)| {
+            *other != id && it.volume_name() == resource.volume_name()
+        };
+        if let Some((other, _)) = kept.iter().find(is_namesake) {
+            return Err(format!(
+                "an earlier volume of that name is still in {}",
+                self.dir.join(other.as_str()).display()
+            ));
+        }
+        let (home, place) = (self.dir.join(id.as_str()), self.place(id, resource));
+        let data = place.join(DATA);
+        if kept.get(id) == Some(resource) && data.is_dir() {
+            return Ok(data);
+        }
+        if home.join(DESTROYED).exists() {
+            return Err("its old data is still being deleted".into());
+        }
+        let make = || {
+            for dir in [&self.dir, &home, &place] {
+                ensure_own_dir(dir, PRIVATE)?;
+                sync(dir.parent().unwrap_or(dir))?;
+            }
+            if !data.is_dir() {
+                ensure_own_dir(
+                    &data,
+                    if resource.shared {
+                        SHARED_MODE
+                    } else {
+                        EXCLUSIVE_MODE
+                    },
+                )?;
+                sync(&place)?;
+            }
+            state.write(&home, RECORD, volume)
+        };
+        make().map_err(|error| error.to_string())?;
+        kept.insert(id.clone(), resource.clone());
+        Ok(data)
+    }
+
+    /// Leaves the deleting to [`Self::sweep`].
+    pub fn destroy(&self, id: VolumeId) -> VolumeReport {
+        let home = self.dir.join(id.as_str());
+        let (record, marker) = (home.join(RECORD), home.join(DESTROYED));
+        let mut kept = lock(&self.kept);
+        // Whatever happens below, no task is given it again.
+        kept.remove(&id);
+        let marked = match fs::rename(&record, &marker) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(cannot("rename", &record)(error))
+            }
+            Err(_) if !home.exists() => Ok(()),
+            // Its record was damaged, or never written.
+            Err(_) => (File::options().append(true).create(true).open(&marker))
+                .map_err(cannot("create", &marker))
+                .and_then(|_| sync(&home)),
+            Ok(()) => sync(&home),
+        };
+        let state = marked.map_or_else(
+            |it| VolumeState::Failed(it.to_string()),
+            |()| VolumeState::Destroyed,
+        );
+        VolumeReport { id, state }
+    }
+
+    /// Deletes what is left of destroyed volumes.
+    pub fn sweep(&self) {
+        let homes = homes(&self.dir).unwrap_or_default().into_iter();
+        for home in homes.filter(|home| home.join(DESTROYED).exists()) {
+            if let Err(error) = self.finish(&home) {
+                tracing::warn!("{error}");
+            }
+        }
+    }
+
+    fn finish(&self, home: &Path) -> Result<(), DiskError> {
+        let marker = home.join(DESTROYED);
+        let has_record = fs::metadata(&marker).is_ok_and(|it| it.len() > 0);
+        let volume = if has_record {
+            read::<KeptVolume>(&marker)?
+        } else {
+            None
+        };
+        let elsewhere = volume.map(|it| self.place(&it.id, &it.resource));
+        let remove = |dir: &Path| remove_tree(dir).map_err(cannot("remove", dir));
+        if let Some(place) = elsewhere.filter(|place| place != home) {
+            remove(&place)?;
+        }
+        // The marker must outlast the data. Within the private directory, the agent deletes with
+        // its own rights, whoever owns the files.
+        let data = home.join(DATA);
+        drop(lchown(&data, Some(effective_uid()), None));
+        remove(&data)?;
+        sync(home)?;
+        remove(home)
+    }
+
+    /// What a task with these resources mounts. An exclusive volume is handed to its writer.
+    pub fn mounts(
+        &self,
+        resources: &Resources,
+        user: &Credentials,
+    ) -> Result<Vec<VolumeMount>, String> {
+        let mut mounts = Vec::new();
+        for volume in resources.iter() {
+            let Some(mount) = volume.mount() else {
+                continue;
+            };
+            let kept = lock(&self.kept);
+            let (id, _) = (kept
+                .iter()
+                .find(|(_, it)| it.volume_name() == volume.volume_name()))
+            .ok_or_else(|| {
+                format!("the agent could not make the {volume}; `gleaner volume ls` says why")
+            })?;
+            let source = self.place(id, volume).join(DATA);
+            if !volume.shared && !mount.read_only && effective_uid() == 0 {
+                lchown(&source, Some(user.uid), Some(user.gid))
+                    .map_err(|error| cannot("hand over", &source)(error).to_string())?;
+            }
+            mounts.push(VolumeMount {
+                source: source.into(),
+                target: mount.container_path.clone(),
+                read_only: mount.read_only,
+            });
+        }
+        // One inside another must come after it.
+        mounts.sort_by_key(|mount| Path::new(&mount.target).components().count());
+        Ok(mounts)
+    }
+}
+
+/// `volumes` is made with the first of them.
+fn homes(dir: &Path) -> Result<Vec<PathBuf>, DiskError> {
+    let mut homes = if dir.exists() {
+        listing(dir)?
+    } else {
+        Vec::new()
+    };
+    homes.retain(|home| home.is_dir());
+    Ok(homes)
+}
+
+fn sync(dir: &Path) -> Result<(), DiskError> {
+    let synced = File::open(dir).and_then(|dir| dir.sync_all());
+    synced.map_err(cannot("sync", dir))
+}

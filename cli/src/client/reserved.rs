@@ -1,0 +1,337 @@
+//! `reserve`, `unreserve` and `volume`.
+//!
+//! Scripts depend on the JSON keys, which docs/reservations.md and docs/volumes.md list.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use gleaner_protocol::client::reservation::Maker;
+use gleaner_protocol::client::{self as wire, Reservation, Volume};
+use gleaner_protocol::host::node_name;
+use gleaner_protocol::resources::{Resource, Resources, Value};
+use gleaner_protocol::size::{MIB, format_bytes, format_cpus};
+use serde_json::json;
+
+use super::table::Table;
+use super::{Session, json};
+use crate::args::{Place, ReserveArgs, ReservedCommand, VolumeCommand, VolumeName};
+use crate::terminal::{self, say};
+use crate::{UsageError, exit};
+
+pub async fn execute(command: ReservedCommand) -> Result<u8> {
+    match command {
+        ReservedCommand::Reserve(args) if args.list => list(*args).await?,
+        ReservedCommand::Reserve(args) => reserve(*args).await?,
+        ReservedCommand::Unreserve { id, place, access } => {
+            let session = Session::open(access).await?;
+            let place = Some(place.into());
+            let request = wire::UnreserveRequest { id, place };
+            let gone = session.once(session.control().unreserve(request)).await?;
+            let amounts = readable(&gone.resources);
+            say(format_args!(
+                "released {amounts} of {} on {}",
+                gone.role, gone.hostname
+            ));
+        }
+        ReservedCommand::Volume(command) => volume(command).await?,
+    }
+    Ok(exit::SUCCESS)
+}
+
+impl From<Place> for wire::Place {
+    fn from(place: Place) -> Self {
+        Self {
+            hostname: place.on.unwrap_or_default(),
+            agent_id: place.agent.unwrap_or_default(),
+            own_host: node_name(),
+        }
+    }
+}
+
+impl From<VolumeName> for wire::VolumeName {
+    fn from(volume: VolumeName) -> Self {
+        Self {
+            name: volume.name,
+            role: volume.role.unwrap_or_default(),
+            place: Some(volume.place.into()),
+        }
+    }
+}
+
+async fn reserve(args: ReserveArgs) -> Result<()> {
+    let others = args.resources.filter(|text| !text.trim().is_empty());
+    if others
+        .as_ref()
+        .is_some_and(|it| it.trim_start().starts_with('['))
+    {
+        return Err(UsageError(anyhow!(
+            "--resources: write it as 'ports:[31000-31009];gpus:1'"
+        ))
+        .into());
+    }
+    let amounts = [
+        args.cpus
+            .map(|millicpus| format!("cpus:{}", format_cpus(millicpus))),
+        args.mem.map(|bytes| format!("mem:{}", bytes.div_ceil(MIB))),
+        args.disk
+            .map(|bytes| format!("disk:{}", bytes.div_ceil(MIB))),
+        others,
+    ];
+    let request = wire::ReserveRequest {
+        role: args.role.unwrap_or_default(),
+        resources: amounts.into_iter().flatten().collect::<Vec<_>>().join(";"),
+        from_role: args.from.unwrap_or_default(),
+        principal: args.principal.unwrap_or_default(),
+        id: args.id.unwrap_or_default(),
+        place: Some(args.place.into()),
+    };
+    let session = Session::open(args.access).await?;
+    let made = session.once(session.control().reserve(request)).await?;
+    if args.json {
+        return json::print(&reservation_json(&made));
+    }
+    Ok(terminal::print(made.id)?)
+}
+
+async fn list(args: ReserveArgs) -> Result<()> {
+    let session = Session::open(args.access).await?;
+    let place = wire::Place::from(args.place);
+    let mut all = session
+        .once(session.control().list_reservations(place))
+        .await?
+        .reservations;
+    all.retain(|it| args.role.as_ref().is_none_or(|role| *role == it.role));
+    if args.json {
+        return json::print(&all.iter().map(reservation_json).collect::<Vec<_>>());
+    }
+    let header = [
+        "ID",
+        "HOST",
+        "ROLE",
+        "PRINCIPAL",
+        "RESOURCES",
+        "IN USE",
+        "MADE BY",
+    ];
+    let mut table = Table::with_header(&header);
+    for it in &all {
+        let mut resources = readable(&it.resources);
+        if !it.lacking.is_empty() {
+            resources += &format!(" (the agent lacks {})", readable(&it.lacking));
+        }
+        let (used, maker) = (readable(&it.in_use), made_by(it));
+        table.push([
+            or_dash(&it.id),
+            &it.hostname,
+            &it.role,
+            or_dash(&it.principal),
+            &resources,
+            &used,
+            &maker,
+        ]);
+    }
+    Ok(terminal::print(table)?)
+}
+
+fn made_by(reservation: &Reservation) -> String {
+    let name = &reservation.maker_name;
+    match (
+        reservation.maker(),
+        reservation.maker_gone,
+        reservation.release_at_teardown,
+    ) {
+        (Maker::Framework, true, true) => format!("framework {name} (gone; released once free)"),
+        (Maker::Framework, true, false) => format!("framework {name} (gone)"),
+        (Maker::Framework, ..) => format!("framework {name}"),
+        (Maker::Client, ..) if name.is_empty() => "an operator".into(),
+        (Maker::Client, ..) => name.clone(),
+        (Maker::Agent, ..) => "the agent's --resources".into(),
+        (Maker::Unknown, ..) => "unknown".into(),
+    }
+}
+
+fn or_dash(text: &str) -> &str {
+    known(text).unwrap_or("-")
+}
+
+fn known(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn parsed(amounts: &str) -> Resources {
+    amounts.parse().unwrap_or_default()
+}
+
+fn readable(amounts: &str) -> String {
+    let part = |it: &Resource| match (it.name.as_str(), &it.value) {
+        ("mem" | "disk", Value::Scalar(size)) => {
+            format!("{} {}", it.name, format_bytes(size.to_bytes()))
+        }
+        (name, value) => format!("{name} {value}"),
+    };
+    or_dash(
+        &parsed(amounts)
+            .iter()
+            .map(part)
+            .collect::<Vec<_>>()
+            .join(", "),
+    )
+    .to_owned()
+}
+
+fn amounts_json(amounts: &str) -> BTreeMap<String, serde_json::Value> {
+    let entry = |it: &Resource| match (it.name.as_str(), &it.value) {
+        ("mem" | "disk", Value::Scalar(size)) => {
+            (format!("{}_bytes", it.name), json!(size.to_bytes()))
+        }
+        (name, Value::Scalar(amount)) => (name.to_owned(), json!(amount.to_f64())),
+        (name, other) => (name.to_owned(), json!(other.to_string())),
+    };
+    parsed(amounts).iter().map(entry).collect()
+}
+
+fn reservation_json(it: &Reservation) -> serde_json::Value {
+    json!({
+        "id": known(&it.id),
+        "agent_id": it.agent_id,
+        "host": it.hostname,
+        "role": it.role,
+        "principal": known(&it.principal),
+        "resources": amounts_json(&it.resources),
+        "in_use": amounts_json(&it.in_use),
+        "lacking": amounts_json(&it.lacking),
+        "made_by": match it.maker() {
+            Maker::Framework => "framework",
+            Maker::Client => "client",
+            Maker::Agent => "agent",
+            Maker::Unknown => "unknown",
+        },
+        "maker": known(&it.maker_name),
+        "maker_gone": it.maker_gone,
+        "release_at_teardown": it.release_at_teardown,
+        "made_ms": Some(it.made_ms).filter(|time| *time > 0),
+    })
+}
+
+async fn volume(command: VolumeCommand) -> Result<()> {
+    let (done, volume) = match command {
+        VolumeCommand::Ls {
+            json,
+            place,
+            access,
+        } => {
+            let session = Session::open(access).await?;
+            let place = wire::Place::from(place);
+            let all = session.once(session.control().list_volumes(place)).await?;
+            return print_volumes(&all.volumes, json);
+        }
+        VolumeCommand::Create {
+            name,
+            role,
+            size,
+            shared,
+            principal,
+            place,
+            access,
+        } => {
+            let session = Session::open(access).await?;
+            let request = wire::CreateVolumeRequest {
+                name,
+                role,
+                size_bytes: size,
+                shared,
+                principal: principal.unwrap_or_default(),
+                place: Some(place.into()),
+            };
+            (
+                "created",
+                session
+                    .once(session.control().create_volume(request))
+                    .await?,
+            )
+        }
+        VolumeCommand::Resize {
+            size,
+            volume,
+            access,
+        } => {
+            let session = Session::open(access).await?;
+            let request = wire::ResizeVolumeRequest {
+                volume: Some(volume.into()),
+                size_bytes: size,
+            };
+            (
+                "resized",
+                session
+                    .once(session.control().resize_volume(request))
+                    .await?,
+            )
+        }
+        VolumeCommand::Rm { volume, access } => {
+            let session = Session::open(access).await?;
+            let request = wire::VolumeName::from(volume);
+            (
+                "destroyed",
+                session
+                    .once(session.control().destroy_volume(request))
+                    .await?,
+            )
+        }
+    };
+    let Volume {
+        name,
+        role,
+        hostname,
+        ..
+    } = &volume;
+    let size = format_bytes(volume.size_bytes);
+    say(format_args!(
+        "{done} the volume {name} of {role} on {hostname} ({size})"
+    ));
+    Ok(())
+}
+
+fn print_volumes(volumes: &[Volume], as_json: bool) -> Result<()> {
+    if as_json {
+        let entry = |it: &Volume| {
+            json!({
+                "name": it.name,
+                "agent_id": it.agent_id,
+                "host": it.hostname,
+                "role": it.role,
+                "principal": known(&it.principal),
+                "reservation": known(&it.reservation_id),
+                "size_bytes": it.size_bytes,
+                "shared": it.shared,
+                "tasks": it.tasks,
+                "directory": known(&it.directory),
+                "problem": known(&it.problem),
+            })
+        };
+        return json::print(&volumes.iter().map(entry).collect::<Vec<_>>());
+    }
+    let mut table = Table::with_header(&[
+        "NAME",
+        "HOST",
+        "ROLE",
+        "SIZE",
+        "SHARED",
+        "TASKS",
+        "DIRECTORY",
+    ]);
+    for it in volumes {
+        let (size, tasks) = (format_bytes(it.size_bytes), it.tasks.to_string());
+        let shared = if it.shared { "yes" } else { "no" };
+        let directory = known(&it.problem).unwrap_or(or_dash(&it.directory));
+        table.push([
+            it.name.as_str(),
+            &it.hostname,
+            &it.role,
+            &size,
+            shared,
+            &tasks,
+            directory,
+        ]);
+    }
+    Ok(terminal::print(table)?)
+}
