@@ -17,10 +17,12 @@ mod journal;
 mod lending;
 mod link;
 mod node;
+mod pulse;
 mod qos;
 mod recovery;
 mod startup;
 mod task;
+mod teardown;
 pub mod trace;
 
 /// What `tests/simulation` drives. It is no part of the API.
@@ -47,6 +49,7 @@ use link::Link;
 use node::Node;
 use startup::Prepared;
 use task::{Enrolled, ThisMachine};
+pub use teardown::tear_down;
 
 /// Beyond the grace, for the kills and for the master to acknowledge them.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);

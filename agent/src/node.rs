@@ -41,6 +41,7 @@ pub(crate) struct Node {
     /// What each running container's sandbox and `TMPDIR` were last found to take.
     pub sandbox_bytes: Mutex<BTreeMap<ContainerId, u64>>,
     pub bells: Bells,
+    pub pulse: crate::pulse::Pulse,
     /// The origin of the times in measurements.
     pub started: Instant,
 }

@@ -112,6 +112,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         paused: false.into(),
         sandbox_bytes: Mutex::default(),
         bells: Bells::default(),
+        pulse: Default::default(),
         started,
     };
     lender.publish(&node, first);

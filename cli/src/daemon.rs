@@ -1,6 +1,10 @@
 //! `up`, `master` and `agent`: from flags to a running daemon, and a clean stop.
 
-use std::io::IsTerminal;
+pub mod logging;
+mod manager;
+mod renewal;
+mod service;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -8,39 +12,31 @@ use anyhow::{Context, Result, anyhow};
 use gleaner_agent::{Agent, EstimatorKind, Stop};
 use gleaner_master::Master;
 use gleaner_protocol::dial::{self, Credential, MasterAddress};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::info;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::MakeWriter;
-use tracing_subscriber::prelude::*;
 
-use crate::args::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
+pub use self::logging::log_to;
+pub use self::service::{agent, master};
+use crate::args::{
+    AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, TeardownArgs, UpArgs,
+};
 use crate::signals::Signals;
-use crate::{UsageError, exit};
+use crate::{UsageError, exit, settings};
 
-pub async fn master(args: MasterArgs) -> Result<u8> {
+/// Ordinary users' ids start here.
+const FIRST_USER: u32 = 1000;
+
+/// Changes nothing.
+pub fn plan_master(args: MasterArgs) -> Result<gleaner_master::Config> {
     let state_dir = state_dir(args.common.state_dir.as_deref(), "master")?;
     let mut config = gleaner_master::Config::new(state_dir);
     config.etcd = args.etcd;
     set(&mut config.etcd_prefix, args.etcd_prefix);
     config.advertise = args.advertise;
-    let config = master_config(config, args.listen, &args.common, args.settings)?;
-    let mut signals = begin(&args.common)?;
-    // Each agent and client takes a descriptor. Failing this, the master serves fewer.
-    let _ = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
-    let mut master = gleaner_master::start(config).await?;
-    let outcome = tokio::select! {
-        _ = signals.next() => Ok(exit::SUCCESS),
-        failure = master.failed() => Err(anyhow!(failure).context("the master failed")),
-    };
-    info!("stopping; tasks go on running");
-    master.stop().await;
-    outcome
+    master_config(config, args.listen, &args.common, args.settings)
 }
 
-pub async fn agent(args: AgentArgs) -> Result<u8> {
+/// Changes nothing.
+pub fn plan_agent(args: AgentArgs) -> Result<gleaner_agent::Config> {
     let state_dir = state_dir(args.common.state_dir.as_deref(), "agent")?;
     let mut config = agent_config(state_dir, args.listen, &args.common, args.settings)?;
     let credential = args.credential.as_deref().map(Credential::read).transpose();
@@ -54,18 +50,11 @@ pub async fn agent(args: AgentArgs) -> Result<u8> {
             .masters
             .push(dial::find_local_master().unwrap_or_else(expected));
     }
-    let mut signals = begin(&args.common)?;
-    let mut agent = gleaner_agent::start(config).await?;
-    let outcome = tokio::select! {
-        _ = signals.next() => Ok(exit::SUCCESS),
-        failure = agent.failed() => Err(anyhow!(failure).context("the agent failed")),
-    };
-    info!("stopping; tasks go on running");
-    agent.stop(Stop::LeaveTasks).await;
-    outcome
+    Ok(config)
 }
 
-pub async fn up(args: UpArgs) -> Result<u8> {
+/// Changes nothing.
+pub fn plan_up(args: UpArgs) -> Result<(gleaner_master::Config, gleaner_agent::Config)> {
     let common = &args.common;
     let state_dir = state_dir(common.state_dir.as_deref(), "")?;
     let master = master_config(
@@ -80,7 +69,15 @@ pub async fn up(args: UpArgs) -> Result<u8> {
         common,
         args.agent,
     )?;
-    let mut signals = begin(common)?;
+    Ok((master, agent))
+}
+
+pub async fn up(args: UpArgs) -> Result<u8> {
+    let level = args.common.log_level.into();
+    let (master, agent) = plan_up(args)?;
+    logging::begin(level);
+    // Before anything is created, so that no signal can cut a start short.
+    let mut signals = Signals::catch()?;
     let mut both = Both::start(master, agent).await?;
     let serve = async {
         both.registered().await?;
@@ -156,28 +153,25 @@ impl Both {
     }
 }
 
-/// Signals are caught before anything is created, so that none can cut a start short.
-fn begin(common: &Common) -> Result<Signals> {
-    let colour = std::io::stderr().is_terminal() && console::colors_enabled_stderr();
-    log_to(std::io::stderr, common.log_level.into(), colour);
-    Signals::catch()
+/// The agent must have stopped.
+pub fn teardown(args: TeardownArgs) -> Result<u8> {
+    let from_file = || settings::check::agent_args(args.config.as_deref());
+    let named = match args.state_dir {
+        Some(dir) => Some(dir),
+        None => from_file().map_err(UsageError)?.common.state_dir,
+    };
+    let state_dir = state_dir(named.as_deref(), "agent")?;
+    let ended = gleaner_agent::tear_down(&state_dir)?;
+    let tasks = crate::client::words::plural(ended as u64, "task");
+    crate::terminal::say(format_args!("ended {tasks}; no cgroup is left"));
+    Ok(exit::SUCCESS)
 }
 
-pub fn log_to<W>(writer: W, level: LevelFilter, colour: bool)
-where
-    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
-{
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(writer)
-        .with_ansi(colour)
-        .with_target(false)
-        // Reporting a failed write would panic once the terminal is gone.
-        .log_internal_errors(false);
-    let filter = Targets::new().with_default(level.min(LevelFilter::WARN));
-    let _ = tracing_subscriber::registry()
-        .with(lines)
-        .with(filter.with_target("gleaner", level))
-        .try_init();
+/// A host has many users and one port 5050, and their clients find them by the socket.
+fn yield_port(default: &mut SocketAddr) {
+    if nix::unistd::geteuid().as_raw() >= FIRST_USER && !dial::is_the_systems() {
+        default.set_port(0);
+    }
 }
 
 pub fn state_dir(named: Option<&Path>, default_part: &str) -> Result<PathBuf> {
@@ -201,6 +195,7 @@ fn master_config(
     common: &Common,
     settings: MasterSettings,
 ) -> Result<gleaner_master::Config> {
+    yield_port(&mut config.listen);
     set(&mut config.listen, listen);
     config.no_auth = common.no_auth;
     config.insecure = common.insecure;
@@ -234,6 +229,7 @@ fn agent_config(
     settings: AgentSettings,
 ) -> Result<gleaner_agent::Config> {
     let mut config = gleaner_agent::Config::new(state_dir, Vec::new());
+    yield_port(&mut config.listen);
     set(&mut config.listen, listen);
     config.no_auth = common.no_auth;
     config.insecure = common.insecure;

@@ -4,7 +4,9 @@ mod args;
 mod client;
 mod daemon;
 mod demo;
+mod doctor;
 mod joining;
+mod manual;
 mod settings;
 mod signals;
 mod state;
@@ -16,7 +18,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use gleaner_isolator::supervisor;
 
-use crate::args::{ClientCommand, Command};
+use crate::args::{ClientCommand, Command, ConfigCommand};
 use crate::terminal::WriteError;
 
 /// The exit codes that are gleaner's own.
@@ -44,6 +46,11 @@ fn main() -> ExitCode {
     {
         return supervisor::main();
     }
+    if let Some(outcome) = manual::write_if_asked() {
+        return outcome
+            .unwrap_or_else(|error| report(&error, exit::FAILURE))
+            .into();
+    }
     let command = match settings::parse() {
         Ok(cli) => cli.command,
         Err(error) => return report(&error, exit::USAGE).into(),
@@ -69,6 +76,9 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Agent(args) => block_on(Threads::Several, daemon::agent(*args)),
         Command::Token(command) => block_on(Threads::One, joining::token(command)),
         Command::Join(args) => block_on(Threads::One, joining::join(args)),
+        Command::Doctor(args) => block_on(Threads::One, doctor::run(args)),
+        Command::Config(ConfigCommand::Check { file }) => settings::check::run(file),
+        Command::Teardown(args) => daemon::teardown(args),
         Command::State(command) => block_on(Threads::Several, state::execute(command)),
         Command::Record(args) => block_on(Threads::One, trace::record(args)),
         Command::Replay(args) => trace::replay(args),
@@ -110,6 +120,7 @@ fn report(error: &anyhow::Error, failure: u8) -> u8 {
     if let Some(WriteError::PipeClosed) = error.downcast_ref() {
         return exit::PIPE_CLOSED;
     }
+    daemon::logging::mark_next_line_as_error();
     terminal::say(describe(error));
     if error.is::<UsageError>() {
         exit::USAGE

@@ -30,8 +30,17 @@ pub struct Signals {
 
 impl Signals {
     pub fn catch() -> Result<Self> {
+        Self::catch_with(!hangup_is_ignored())
+    }
+
+    /// For a daemon that SIGHUP tells to reload.
+    pub fn catch_even_under_nohup() -> Result<Self> {
+        Self::catch_with(true)
+    }
+
+    fn catch_with(hangup: bool) -> Result<Self> {
         let catch = |kind| signal(kind).context("cannot catch signals");
-        let hangup = (!hangup_is_ignored()).then(|| catch(SignalKind::hangup()));
+        let hangup = hangup.then(|| catch(SignalKind::hangup()));
         Ok(Self {
             hangup: hangup.transpose()?,
             ctrl_c: catch(SignalKind::interrupt())?,

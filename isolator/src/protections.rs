@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::cgroup::{Controller, Hierarchies};
 use crate::kernel;
-use crate::placement::{Layout, Placement, Tier};
+use crate::placement::{Layout, Placement, Tier, lingers};
 use crate::supervisor::confine;
 use crate::users::effective_uid;
 
@@ -81,6 +81,15 @@ pub(crate) fn warnings(layout: &Layout, siblings: bool) -> Vec<String> {
         (
             effective_uid() == 0 && !confine::is_possible(),
             "mount namespaces are forbidden here: a task that runs as root can reach the agent's state and its own cgroup files",
+        ),
+        (
+            effective_uid() != 0,
+            "the agent is not root: tasks have its rights, so they can change their own limits and read its state, \
+             and it cannot shield itself from the OOM killer",
+        ),
+        (
+            layout.plan.placement == Placement::User && !lingers(),
+            "lingering is off, so tasks end when you log out; run `loginctl enable-linger`",
         ),
         (
             in_agents_unit,

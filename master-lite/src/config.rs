@@ -81,6 +81,12 @@ impl Config {
         self.listen.ip().is_loopback() && self.etcd.is_empty() && !self.no_auth
     }
 
+    /// Reads the files that the settings name, and changes nothing.
+    pub fn check_files(&self) -> Result<(), String> {
+        crate::auth::Rules::read(self)?;
+        crate::tls::Supplied::read(self).map(drop)
+    }
+
     /// Finds the mistakes that show without looking at the host, and changes nothing.
     pub fn check(&self) -> Result<(), String> {
         if self.no_auth && !self.insecure && !self.listen.ip().to_canonical().is_loopback() {

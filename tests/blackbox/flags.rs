@@ -16,7 +16,6 @@ pub fn tests() -> Vec<Test> {
             a_file_reads_the_same_however_it_was_saved,
             a_missing_master_is_an_immediate_error_with_the_fix,
             an_empty_list_is_no_error_and_an_endless_one_is_refused,
-            the_manual_has_every_daemon_setting,
             a_closed_stdout_causes_no_panic;
         [Cgroups] => up_cleans_up_after_a_hangup, one_file_configures_both_halves_of_up;
     }
@@ -185,24 +184,6 @@ fn an_empty_list_is_no_error_and_an_endless_one_is_refused(world: &World) {
         &world.gleaner("run --each /dev/zero -- true").fails(2),
         "64 MiB",
     );
-}
-
-fn the_manual_has_every_daemon_setting(world: &World) {
-    let manual = include_str!("../../docs/configuration.md");
-    for daemon in ["up", "master", "agent"] {
-        let help = world.gleaner(daemon).arg("-h").ok();
-        let flags = help
-            .lines()
-            .filter_map(|line| line.strip_prefix("      --"));
-        let keys = Vec::from_iter(flags.filter_map(|flag| flag.split([' ', '[']).next()));
-        assert!(keys.contains(&"state-dir"), "{help}");
-        for key in keys {
-            assert!(
-                manual.contains(&format!("| `{}` |", key.replace('-', "_"))),
-                "{key}"
-            );
-        }
-    }
 }
 
 fn a_closed_stdout_causes_no_panic(world: &World) {

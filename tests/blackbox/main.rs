@@ -36,6 +36,7 @@ mod auth;
 mod batches;
 mod confinement;
 mod demo;
+mod doctor;
 mod flags;
 mod harm;
 mod horizons;
@@ -51,6 +52,8 @@ mod replay;
 mod reserved;
 mod resize;
 mod restart;
+mod service;
+mod unpackaged;
 mod workloads;
 
 use std::process::ExitCode;
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
     all.extend(batches::tests());
     all.extend(confinement::tests());
     all.extend(demo::tests());
+    all.extend(doctor::tests());
     all.extend(flags::tests());
     all.extend(harm::tests());
     all.extend(horizons::tests());
@@ -83,5 +87,7 @@ fn main() -> ExitCode {
     all.extend(resize::tests());
     all.extend(reserved::tests());
     all.extend(restart::tests());
+    all.extend(service::tests());
+    all.extend(unpackaged::tests());
     harness::run(all)
 }

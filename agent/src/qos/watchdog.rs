@@ -9,6 +9,7 @@ use crate::node::Node;
 
 pub(crate) fn run(node: &Node, mut policy: impl QosPolicy) {
     loop {
+        node.pulse.beat();
         let headroom = node.isolator.memory_headroom();
         if headroom.is_some_and(|bytes| policy.is_concerned(bytes))
             && let Some(situation) = look_closely(node)

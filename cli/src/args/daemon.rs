@@ -23,10 +23,10 @@ type Resources = Vec<Resource>;
 pub struct UpArgs {
     #[command(flatten)]
     pub common: Common,
-    /// The master's address [default: 127.0.0.1:5050]
+    /// The master's address [default: 127.0.0.1:5050; any free port for an ordinary user]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     pub listen: Option<SocketAddr>,
-    /// The agent's address [default: 127.0.0.1:5051]
+    /// The agent's address [default: 127.0.0.1:5051; any free port for an ordinary user]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     pub agent_listen: Option<SocketAddr>,
     #[command(flatten)]
@@ -39,7 +39,7 @@ pub struct UpArgs {
 pub struct MasterArgs {
     #[command(flatten)]
     pub common: Common,
-    /// Where clients, frameworks and agents connect [default: 127.0.0.1:5050]
+    /// Where clients, frameworks and agents connect [default: 127.0.0.1:5050; any free port for an ordinary user]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     pub listen: Option<SocketAddr>,
     #[command(flatten)]
@@ -60,7 +60,7 @@ pub struct MasterArgs {
 pub struct AgentArgs {
     #[command(flatten)]
     pub common: Common,
-    /// Where /health and /version are served [default: 127.0.0.1:5051]
+    /// Where /health and /version are served [default: 127.0.0.1:5051; any free port for an ordinary user]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     pub listen: Option<SocketAddr>,
     /// HOST:PORT or a socket's path; several are tried in turn [default: the master that it joined, else the one on this host]

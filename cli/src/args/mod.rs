@@ -2,6 +2,7 @@
 
 mod client;
 mod daemon;
+mod host;
 mod joining;
 mod reserved;
 mod state;
@@ -12,6 +13,7 @@ use clap::{Parser, Subcommand};
 
 pub use client::{Access, ClientCommand, RunArgs};
 pub use daemon::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, UpArgs};
+pub use host::{ConfigCommand, DoctorArgs, TeardownArgs};
 pub use joining::{JoinArgs, TokenCommand};
 pub use reserved::{Place, ReserveArgs, ReservedCommand, VolumeCommand, VolumeName};
 pub use state::{StateArgs, StateCommand};
@@ -67,7 +69,7 @@ Examples:
 
     /// Run the master, which queues jobs and offers the agents' resources
     ///
-    /// Tasks go on running while it is stopped.
+    /// Tasks go on running while it is stopped. SIGHUP makes it read its settings again.
     #[command(after_help = format!("\
 Example:
   gleaner master --listen 0.0.0.0:5050
@@ -78,6 +80,7 @@ Example:
     /// Run an agent, which measures this host and runs tasks on it
     ///
     /// Tasks go on running while it is stopped, and its next start takes them up again.
+    /// SIGHUP makes it read its settings again.
     #[command(after_help = format!("\
 Example:
   gleaner agent --master build1:5050 --credential agent.credential --lend-only
@@ -105,6 +108,24 @@ Examples:
   sudo gleaner join                          Asks for the token
   sudo gleaner join --token-file token.txt")]
     Join(JoinArgs),
+
+    /// Check this host, and say how to fix what gleaner lacks there
+    ///
+    /// Changes nothing. Exits with 1 if gleaner cannot work, and with 0 if there are only warnings.
+    Doctor(DoctorArgs),
+
+    /// Check a configuration file
+    #[command(subcommand)]
+    Config(ConfigCommand),
+
+    /// End the tasks that a stopped agent left running, and remove its cgroups
+    ///
+    /// Tasks get SIGTERM, and SIGKILL after 10 s. Revocable jobs are queued again once the agent is
+    /// back. State and volumes are kept.
+    #[command(after_help = "\
+Example:
+  systemctl stop gleaner-agent && gleaner teardown --config /etc/gleaner/gleaner.toml")]
+    Teardown(TeardownArgs),
 
     /// Back up the master's state, restore it, or move it between SQLite and etcd
     #[command(

@@ -3,6 +3,7 @@
 //! Both become defaults of the flags, so a new flag of a daemon is at once a variable and a
 //! key, read by the same parser.
 
+pub mod check;
 mod file;
 
 use std::error::Error;

@@ -35,6 +35,7 @@ pub(super) struct Scope {
     pub name: String,
     pub slice: String,
     pub description: String,
+    pub stops_at_shutdown: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,7 +104,11 @@ impl Systemd {
 
     /// A transient slice takes its settings with it when it stops.
     pub fn define_slice(&self, unit: &str, description: &str) -> Result<()> {
-        let properties = vec![("Description", Variant::from(description))];
+        // Stopping it at shutdown would stop the scope in it.
+        let properties = vec![
+            ("Description", Variant::from(description)),
+            ("DefaultDependencies", false.into()),
+        ];
         unless(self.start_transient(unit, properties), "UnitExists")
             .map(drop)
             .map_err(failed(&format!("start {unit}")))
@@ -116,6 +121,7 @@ impl Systemd {
                 ("Description", scope.description.as_str().into()),
                 ("Slice", scope.slice.as_str().into()),
                 ("Delegate", true.into()),
+                ("DefaultDependencies", scope.stops_at_shutdown.into()),
                 ("TasksMax", INFINITY.into()),
                 ("CollectMode", "inactive-or-failed".into()),
                 ("PIDs", vec![pid].into()),

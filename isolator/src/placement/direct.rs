@@ -111,6 +111,23 @@ fn vacate(layout: &Layout, dir: &Path) -> Result<()> {
     Ok(())
 }
 
+/// What would keep an agent that is started from here from making its tiers, and the way out.
+pub(crate) fn obstacle(plan: &Plan) -> Option<(String, String)> {
+    let dir = plan
+        .base
+        .paths()
+        .find(|dir| dir.join("cgroup.type").exists())?;
+    let mut others = plan.base.own_members().ok()?;
+    others.remove(&getpid().as_raw());
+    (!plan.borrowed_controllers.is_empty() && !others.is_empty()).then(|| {
+        let problem = format!(
+            "{} holds other processes, so cgroup v2 allows no limits beneath it",
+            dir.display()
+        );
+        (problem, way_out(dir))
+    })
+}
+
 fn way_out(dir: &Path) -> String {
     if Path::new("/run/systemd/system").is_dir() {
         let user = if crate::effective_uid() == 0 {

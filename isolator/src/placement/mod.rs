@@ -7,13 +7,17 @@ mod slices;
 mod user;
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use self::bus::{Manager, Setting};
-pub(crate) use self::plan::Plan;
+pub(crate) use self::direct::obstacle;
+pub(crate) use self::plan::{Plan, has_systemd};
+pub(crate) use self::user::lingers;
 use crate::cgroup::{Cgroup, Hierarchies};
 use crate::error::{Error, Result};
 use crate::readings::GroupMeter;
@@ -65,6 +69,32 @@ impl FromStr for Placement {
 pub(crate) fn likely_base(hierarchies: &Hierarchies) -> Cgroup {
     let slices = plan::has_systemd().then(|| slices::base(hierarchies).ok());
     slices.flatten().unwrap_or_else(|| hierarchies.own())
+}
+
+/// Ends what a stopped agent left running, and removes its cgroups. Returns how many containers
+/// still ran. It blocks, and is safe to repeat.
+pub fn dismantle(state_dir: &Path, grace: Duration) -> Result<usize> {
+    let Some(layout) = Plan::stored(state_dir)?.map(Layout::of) else {
+        return Ok(0);
+    };
+    let running = || -> Result<usize> {
+        let mut count = 0;
+        for tier in Tier::BOTH {
+            for name in layout.containers(tier)? {
+                count += usize::from(!layout.container(tier, &name)?.members()?.is_empty());
+            }
+        }
+        Ok(count)
+    };
+    let found = running()?;
+    if found > 0 {
+        // A supervisor passes the signal on and records no result, as when the host shuts down.
+        layout.supervisors.terminate()?;
+        waiting::until(grace, || Ok(running()? == 0))?;
+    }
+    layout.tear_down()?;
+    Plan::forget(state_dir)?;
+    Ok(found)
 }
 
 /// One of the two sibling cgroups that hold the containers.
@@ -237,7 +267,7 @@ impl Layout {
     /// Kills every task, and removes every cgroup and unit.
     pub fn tear_down(&self) -> Result<()> {
         // A supervisor exits once its task has. One that is only just starting adds a process.
-        let mut patience = std::time::Duration::from_secs(10);
+        let mut patience = Duration::from_secs(10);
         for _ in 0..2 {
             waiting::until(std::mem::take(&mut patience), || {
                 self.kill_containers()?;

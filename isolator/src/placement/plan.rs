@@ -104,7 +104,7 @@ impl Plan {
     }
 }
 
-pub(super) fn has_systemd() -> bool {
+pub(crate) fn has_systemd() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 

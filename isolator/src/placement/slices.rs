@@ -32,6 +32,8 @@ fn tier_scope(plan: &Plan, tier: Tier) -> Scope {
         name: format!("gleaner_{}_{}.scope", plan.identity, tier.word()),
         slice: tier_slice(plan, tier),
         description: plan.describe(&format!("{} tasks", tier.word())),
+        // The supervisors end the tasks then, and so know that the tasks did not fail.
+        stops_at_shutdown: false,
     }
 }
 
@@ -42,6 +44,7 @@ fn supervisors_scope(plan: &Plan) -> Scope {
         name: format!("gleaner_{}_supervisors.scope", plan.identity),
         slice: "system.slice".into(),
         description: plan.describe("supervisors"),
+        stops_at_shutdown: true,
     }
 }
 

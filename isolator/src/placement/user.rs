@@ -1,6 +1,8 @@
 //! Tiers inside a scope that an ordinary user's systemd delegates.
 
-use nix::unistd::{AccessFlags, access, getpid};
+use std::path::Path;
+
+use nix::unistd::{AccessFlags, User, access, geteuid, getpid};
 
 use super::bus::{Manager, Scope};
 use super::{HOLDER_LEAF, Layout, direct};
@@ -11,6 +13,16 @@ const SLICE: &str = "app.slice";
 
 fn scope_name(identity: &str) -> String {
     format!("gleaner_{identity}.scope")
+}
+
+/// Whether this user's systemd outlives their last session.
+pub(crate) fn lingers() -> bool {
+    let user = User::from_uid(geteuid()).ok().flatten();
+    user.is_some_and(|user| {
+        Path::new("/var/lib/systemd/linger")
+            .join(user.name)
+            .exists()
+    })
 }
 
 pub(super) fn base(hierarchies: &Hierarchies, identity: &str) -> Result<Cgroup> {
@@ -29,6 +41,7 @@ pub(super) fn establish(layout: &Layout, hierarchies: &Hierarchies) -> Result<()
         name: scope_name(&plan.identity),
         slice: SLICE.into(),
         description: plan.describe("tasks"),
+        stops_at_shutdown: true,
     };
     Manager::User.session(|systemd| {
         layout.hold(systemd, &scope, &plan.base)?;

@@ -12,6 +12,31 @@ pub(super) fn detach(name: &CStr) {
     close_inherited();
     let _ = setsid();
     let _ = prctl::set_name(name);
+    shed_priority();
+}
+
+/// The agent's unit may put it ahead of the host's services. A priority behind them is kept.
+fn shed_priority() {
+    const IO_WHO_PROCESS: libc::c_int = 1;
+    const IO_CLASS_SHIFT: u32 = 13;
+    const IO_CLASS_REALTIME: libc::c_long = 1;
+    const IO_ORDINARY: libc::c_long = (2 << IO_CLASS_SHIFT) | 4;
+    // SAFETY: the calls take only integers, and a `sched_param`, which is plain integers.
+    unsafe {
+        if matches!(
+            libc::sched_getscheduler(0),
+            libc::SCHED_FIFO | libc::SCHED_RR
+        ) {
+            libc::sched_setscheduler(0, libc::SCHED_OTHER, &std::mem::zeroed());
+        }
+        if libc::getpriority(libc::PRIO_PROCESS, 0) < 0 {
+            libc::setpriority(libc::PRIO_PROCESS, 0, 0);
+        }
+        let io = libc::syscall(libc::SYS_ioprio_get, IO_WHO_PROCESS, 0);
+        if (IO_CLASS_REALTIME << IO_CLASS_SHIFT..IO_ORDINARY).contains(&io) {
+            libc::syscall(libc::SYS_ioprio_set, IO_WHO_PROCESS, 0, 0);
+        }
+    }
 }
 
 fn close_inherited() {

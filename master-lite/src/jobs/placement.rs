@@ -151,7 +151,9 @@ pub fn check_fits(spec: &Spec, cluster: &Cluster) -> Result<(), String> {
             "the job can never fit: it needs {size}, and the most that {name} could lend is {room}; ask for less with --cpus or --mem"
         )
     } else if largest.agent.info.resources.size() == Size::default() {
-        format!("{name} offers no regular CPU or memory (--lend-only); pass --revocable")
+        format!(
+            "{name} offers no regular CPU or memory (lend_only in its configuration, or --lend-only); pass --revocable"
+        )
     } else {
         format!(
             "the job can never fit: it needs {size}, and the regular resources of {name} are {room}; ask for less with --cpus or --mem"

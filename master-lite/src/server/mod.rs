@@ -9,6 +9,7 @@ mod http;
 mod hub;
 mod joining;
 mod link;
+mod pulse;
 mod resize;
 mod router;
 mod routes;

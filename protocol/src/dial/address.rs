@@ -13,7 +13,7 @@ use super::Trust;
 use crate::size::ParseError;
 
 const DEFAULT_PORT: u16 = 5050;
-const SYSTEM_SOCKET: &str = "/run/gleaner/master.sock";
+pub const SYSTEM_SOCKET: &str = "/run/gleaner/master.sock";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MasterAddress {
@@ -128,10 +128,16 @@ impl fmt::Display for MasterAddress {
 
 /// Where a master that this user starts listens, unless told otherwise.
 pub fn default_socket() -> PathBuf {
-    if geteuid().is_root() {
+    if is_the_systems() {
         return SYSTEM_SOCKET.into();
     }
     runtime_socket().unwrap_or_else(tmp_socket)
+}
+
+/// Whether this user runs the host's own daemons: root, or the account that was given the
+/// directory of the system's socket.
+pub fn is_the_systems() -> bool {
+    geteuid().is_root() || Path::new(SYSTEM_SOCKET).parent().is_some_and(is_ours)
 }
 
 fn runtime_socket() -> Option<PathBuf> {

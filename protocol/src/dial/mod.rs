@@ -24,7 +24,9 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 
-pub use self::address::{MasterAddress, default_socket, find_local_master, with_ca_file};
+pub use self::address::{
+    MasterAddress, SYSTEM_SOCKET, default_socket, find_local_master, is_the_systems, with_ca_file,
+};
 pub use self::credential::{Credential, CredentialError};
 pub use self::joined::Joined;
 pub use self::token::{Token, TokenError};

@@ -93,6 +93,8 @@ fn lend_only_refuses_guaranteed_jobs_and_names_the_fix(world: &World) {
         .switch("--lend-only")
         .fixed_pool("cpus:1;mem:256")
         .start();
-    assert_contains(&up.client("run -- true").fails(125), "--revocable");
+    let refusal = up.client("run -- true").fails(125);
+    assert_contains(&refusal, "--revocable");
+    assert_contains(&refusal, "lend_only");
     up.client("run --revocable -- true").ok();
 }
