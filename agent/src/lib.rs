@@ -38,7 +38,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -83,7 +82,7 @@ pub async fn start(config: Config) -> Result<Agent, StartError> {
         address: config.listen,
         source,
     };
-    let listener = TcpListener::bind(config.listen)
+    let listener = task::executor::port::listen(&config)
         .await
         .map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
@@ -119,7 +118,7 @@ pub async fn start(config: Config) -> Result<Agent, StartError> {
         .spawn(drive_containers(Arc::clone(&node), recovered, newcomers));
     agent.services.spawn(
         Link {
-            node,
+            node: Arc::clone(&node),
             info,
             warnings,
             enrolled,
@@ -127,7 +126,7 @@ pub async fn start(config: Config) -> Result<Agent, StartError> {
         }
         .run(),
     );
-    agent.services.spawn(http::serve(listener));
+    agent.services.spawn(http::serve(node, listener));
     Ok(agent)
 }
 
@@ -217,20 +216,37 @@ impl Drop for Agent {
     }
 }
 
-async fn drive_containers(
+/// The recovered are enrolled at once, so that no executor that calls is taken for a stranger.
+fn drive_containers(
     node: Arc<Node>,
     recovered: Vec<Enrolled>,
     mut newcomers: mpsc::UnboundedReceiver<Enrolled>,
-) -> Failure {
-    let drive = |enrolled| task::driver::drive(ThisMachine::new(Arc::clone(&node)), enrolled);
-    let mut drivers: JoinSet<()> = recovered.into_iter().map(drive).collect();
-    loop {
-        tokio::select! {
-            Some(enrolled) = newcomers.recv() => drop(drivers.spawn(drive(enrolled))),
-            Some(ended) = drivers.join_next() => if ended.is_err() {
-                return Failure::Crashed;
-            },
-            else => std::future::pending().await,
+) -> impl Future<Output = Failure> {
+    let drive = move |drivers: &mut JoinSet<()>, all: Vec<Enrolled>| {
+        let sorted = Vec::from_iter(all.into_iter().map(|it| node.executors.enrol(&node, it)));
+        for (enrolled, keeper) in sorted {
+            if let Some(keeper) = keeper {
+                drivers.spawn(keeper.run());
+            }
+            if let Some(enrolled) = enrolled {
+                drivers.spawn(task::driver::drive(
+                    ThisMachine::new(Arc::clone(&node)),
+                    enrolled,
+                ));
+            }
+        }
+    };
+    let mut drivers = JoinSet::new();
+    drive(&mut drivers, recovered);
+    async move {
+        loop {
+            tokio::select! {
+                Some(enrolled) = newcomers.recv() => drive(&mut drivers, vec![enrolled]),
+                Some(ended) = drivers.join_next() => if ended.is_err() {
+                    return Failure::Crashed;
+                },
+                else => std::future::pending().await,
+            }
         }
     }
 }

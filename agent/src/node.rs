@@ -17,6 +17,7 @@ use crate::disk::{Sandboxes, StateDir, Volumes};
 use crate::journal::Journal;
 use crate::lending::{Measurement, Tiers};
 use crate::task::Registry;
+use crate::task::executor::Executors;
 
 pub(crate) struct Node {
     pub config: Config,
@@ -28,6 +29,7 @@ pub(crate) struct Node {
     pub sandboxes: Sandboxes,
     pub volumes: Volumes,
     pub registry: Registry,
+    pub executors: Executors,
     pub tiers: Tiers,
     /// As the master is to be told.
     pub pool: watch::Sender<Option<Size>>,

@@ -10,6 +10,7 @@ use gleaner_protocol::resources::Resources;
 
 use crate::Config;
 use crate::disk::{Sandboxes, StateDir};
+use crate::task::executor::wholes;
 use crate::task::{Enrolled, Record, Registry, recovered_limits};
 
 #[derive(Default)]
@@ -32,17 +33,22 @@ pub(crate) fn recover(
     // The registry's keys tell QoS which container is the youngest.
     records.sort_by_key(|record| record.started_at);
     let (mut recovered, host_key) = (Recovered::default(), host::host_key());
+    let wholes = wholes(&records);
+    // An executor comes before its tasks.
+    records.sort_by_key(|record| record.desired.runner().is_some());
     for record in records {
-        if record.ended {
+        if record.ended || record.desired.runner().is_some() {
             recovered.containers.push(registry.recover(record, None));
             continue;
         }
         let container = &record.desired;
+        let whole = wholes.get(&container.id);
+        let sized = whole.unwrap_or(&record);
         let dir = state.run_dir(&container.id, container.task.keep_output);
         let handle = isolator.attach(container.id.as_str(), record.tier, &dir)?;
         let holds_resources = match handle.state() {
             Ok(State::Starting | State::Running { .. }) => {
-                isolator.resume(&handle, recovered_limits(&record, config));
+                isolator.resume(&handle, recovered_limits(sized, config));
                 true
             }
             Ok(State::NeverStarted) => record.origin.host_key == host_key,
@@ -52,9 +58,12 @@ pub(crate) fn recover(
             Err(_) => true,
         };
         if holds_resources {
-            recovered.in_use += &record.resources().regular();
+            recovered.in_use += &sized.resources().regular();
         }
         let enrolled = registry.recover(record, Some(handle));
+        if let Some(whole) = whole {
+            registry.hold_while_running(&whole.desired.id, whole.holding());
+        }
         recovered.containers.push(enrolled);
     }
     Ok(recovered)

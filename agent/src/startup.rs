@@ -15,6 +15,7 @@ use crate::lending::regular::{self, Findings};
 use crate::lending::{Gauge, Lender, Tiers};
 use crate::node::{Bells, Node};
 use crate::recovery::{Recovered, recover, remove_orphans};
+use crate::task::executor::Executors;
 use crate::task::{Enrolled, Registry};
 use crate::{Config, EstimatorKind, Placement, StartError};
 
@@ -93,7 +94,9 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         isolation: isolator.description(),
         features: gleaner_protocol::features::all(),
     };
+    let (endpoint, identity) = ((config.listen.ip(), port).into(), &state.identity);
     let node = Node {
+        executors: Executors::new(endpoint, &identity.agent_id, &identity.key, &info),
         config,
         host_key: host::host_key(),
         capacity,

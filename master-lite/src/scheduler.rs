@@ -7,7 +7,7 @@ use std::time::Duration;
 use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId, TaskId};
 use gleaner_protocol::link::AgentInfo;
 use gleaner_protocol::resources::{Resource, Resources, Scalar};
-use gleaner_protocol::task::{Command, Limits, Reason, Status, User};
+use gleaner_protocol::task::{Command, Exit, Limits, Reason, Status, User};
 use gleaner_protocol::text::OsText;
 use serde::{Deserialize, Serialize};
 
@@ -99,6 +99,11 @@ pub enum Call {
         agent: AgentId,
         containers: Vec<ContainerId>,
     },
+    Message {
+        executor: ExecutorRef,
+        data: Vec<u8>,
+    },
+    Shutdown(ExecutorRef),
     Teardown,
 }
 
@@ -123,8 +128,15 @@ pub struct Feedback {
 }
 
 #[derive(Clone, Debug)]
+pub struct ExecutorRef {
+    pub agent: String,
+    pub executor: String,
+}
+
+#[derive(Clone, Debug)]
 pub enum Operation {
     Launch(Box<Launch>),
+    LaunchTeam(Box<Team>),
     Resize(Box<crate::sizes::Resize>),
     /// Already checked against what its caller may do.
     Change {
@@ -205,6 +217,26 @@ pub struct Launch {
     pub as_sent: OsText,
 }
 
+/// One task or one group, with the executor that it names.
+#[derive(Clone, Debug)]
+pub struct Team {
+    pub executor: ExecutorLaunch,
+    /// Each with the encoded `TaskInfo` that a custom executor is sent.
+    pub tasks: Vec<(Launch, OsText)>,
+    pub is_group: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct ExecutorLaunch {
+    /// Its `task_id` is the executor's id, and its `as_sent` the whole `ExecutorInfo`.
+    pub launch: Launch,
+    pub built_in: bool,
+    /// The id that it gives for its framework.
+    pub framework: Option<String>,
+    /// Its `ExecutorInfo`, less the resources.
+    pub info: OsText,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Subscribed(FrameworkId),
@@ -212,6 +244,17 @@ pub enum Event {
     Rescind(Offer),
     Update(Update),
     Operation(OperationUpdate),
+    /// From an executor.
+    Message {
+        agent: AgentId,
+        executor: TaskId,
+        data: Vec<u8>,
+    },
+    ExecutorEnded {
+        agent: AgentId,
+        executor: TaskId,
+        exit: Option<Exit>,
+    },
     AgentLost(AgentId),
     /// The last event of its stream.
     Error(String),
@@ -222,6 +265,8 @@ pub struct Update {
     pub task: String,
     pub agent: Option<String>,
     pub container: Option<ContainerId>,
+    /// Unless it is a command task with no executor.
+    pub executor: Option<TaskId>,
     pub status: Status,
     /// Set on an agent's updates, which are sent until acknowledged. The master's own are not.
     pub uuid: Option<u128>,

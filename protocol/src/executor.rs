@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{ContainerId, TaskId};
-use crate::task::Container;
+use crate::task::{Container, Status};
 use crate::text::OsText;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,11 +81,27 @@ impl Container {
         self.as_member()?.group.as_ref()
     }
 
+    /// Drops what only a custom executor reads, which can be large.
+    pub fn drop_task_info(&mut self) -> OsText {
+        match &mut self.task.part {
+            Part::Member(member) => std::mem::take(&mut member.info),
+            _ => OsText::default(),
+        }
+    }
+
     pub fn is_revocable(&self) -> bool {
         match &self.task.part {
             Part::Alone => self.resources.has_revocable(),
             Part::Executor(executor) => executor.revocable,
             Part::Member(member) => member.revocable,
         }
+    }
+}
+
+impl Status {
+    /// The parts whose size is an executor's to choose.
+    pub fn payload_bytes(&self) -> usize {
+        let sent = self.from_executor.as_ref();
+        self.message.len() + sent.map_or(0, |it| it.as_bytes().len())
     }
 }

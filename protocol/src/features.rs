@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use crate::task::Command;
 
 pub const DOWNLOADS: &str = "downloads";
+pub const EXECUTORS: &str = "executors";
 pub const HEALTH_CHECKS: &str = "health checks";
 pub const RESERVATIONS: &str = "dynamic reservations";
 pub const RESIZE: &str = "resizing";
@@ -15,9 +16,16 @@ pub const VOLUMES: &str = "volumes";
 
 /// Those of this release's agent.
 pub fn all() -> BTreeSet<String> {
-    [DOWNLOADS, HEALTH_CHECKS, RESERVATIONS, RESIZE, VOLUMES]
-        .map(str::to_owned)
-        .into()
+    [
+        DOWNLOADS,
+        EXECUTORS,
+        HEALTH_CHECKS,
+        RESERVATIONS,
+        RESIZE,
+        VOLUMES,
+    ]
+    .map(str::to_owned)
+    .into()
 }
 
 /// Those without which `command` must not be launched.

@@ -226,6 +226,8 @@ pub enum Reason {
     ExecutorNeverReturned,
     GroupInvalid,
     GroupUnauthorized,
+    /// With `Killed`: another task of its group ended badly.
+    GroupEnded,
     /// With `Gone`: the host rebooted, the supervisor died or `gleaner up` was stopped.
     AgentRestarted,
     AgentRemoved,

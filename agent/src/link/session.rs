@@ -150,7 +150,8 @@ impl Session<'_> {
     ) -> Result<(), Broken> {
         let node = &self.link.node;
         match message {
-            ToAgent::Welcome(_) | ToAgent::Heartbeat | ToAgent::ToExecutor(_) => {}
+            ToAgent::Welcome(_) | ToAgent::Heartbeat => {}
+            ToAgent::ToExecutor(message) => node.executors.pass_on(message),
             ToAgent::Desire(container) => {
                 if let Some(enrolled) = node.registry.desire(*container, origin) {
                     // Only a stopping agent has no use for it.
@@ -217,6 +218,8 @@ impl Session<'_> {
                     node.registry.resend_overdue();
                     ToMaster::Heartbeat
                 }
+                // Ahead of updates, since the master takes none from an executor that has ended.
+                Some(message) = node.executors.next_message() => ToMaster::FromExecutor(message),
                 update = node.registry.next_update() => ToMaster::Update(update),
             };
             self.send(message).await?;

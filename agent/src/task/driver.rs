@@ -133,7 +133,10 @@ impl<M: Machine> Driver<M> {
             .resize(record.clone(), self.handle.clone()?)
             .await;
         let after = record.after_resize(&tried);
-        self.machine.registry().hold(&self.id, after.holding());
+        // An executor holds its tasks' too, and its keeper has said so.
+        if record.desired.as_executor().is_none() {
+            self.machine.registry().hold(&self.id, after.holding());
+        }
         Tried::of(&after).map(Event::Tried)
     }
 

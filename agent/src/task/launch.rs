@@ -125,6 +125,19 @@ pub(super) fn room(node: &Node) -> Room {
     }
 }
 
+/// Frameworks such as Toil name their executor bare, and count on the agent's `PATH` to find it.
+fn default_path(container: &Container) -> OsString {
+    let agents = container
+        .as_executor()
+        .and_then(|_| std::env::var_os("PATH"));
+    let dirs = agents
+        .iter()
+        .flat_map(std::env::split_paths)
+        .filter(|dir| dir.is_absolute());
+    std::env::join_paths(dirs.chain(std::env::split_paths(DEFAULT_PATH)))
+        .unwrap_or_else(|_| DEFAULT_PATH.into())
+}
+
 fn command(
     node: &Node,
     container: &Container,
@@ -135,7 +148,7 @@ fn command(
     let os = |text: &OsText| text.as_os_str().to_owned();
     let variable = |(name, value): (&str, OsString)| (OsString::from(name), value);
     let defaults = [
-        ("PATH", DEFAULT_PATH.into()),
+        ("PATH", default_path(container)),
         ("HOME", account.home.into()),
         ("USER", account.name.clone().into()),
         ("LOGNAME", account.name.into()),
@@ -165,6 +178,7 @@ fn command(
             .into_iter()
             .chain(asked)
             .chain(imposed.map(variable))
+            .chain(node.executors.environment(container))
             .collect(),
         workdir: command
             .workdir

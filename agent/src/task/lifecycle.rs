@@ -26,6 +26,8 @@ const MOST_WAITING: usize = 8;
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
     Desired(Box<Container>),
+    /// The agent's own decision, for an executor or a task of a group.
+    Dismissed(StopCause),
     Observed(State),
     /// The answer to [`Effect::Launch`] when nothing was started.
     Refused(Refusal),
@@ -126,6 +128,7 @@ impl Lifecycle {
     pub fn handle(&mut self, now: Timestamp, event: Event) -> Vec<Effect> {
         match event {
             Event::Desired(container) => self.desire(now, *container),
+            Event::Dismissed(cause) => self.stop(now, cause, self.record.desired.task.grace),
             Event::Observed(state) if self.is_live() => self.observe(now, state),
             Event::Refused(refusal) if self.is_live() => self.end(End::Refused(refusal)),
             Event::Preempted(why) => self.stop(now, StopCause::Preempted(why), Duration::ZERO),

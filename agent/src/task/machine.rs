@@ -110,6 +110,7 @@ impl Machine for ThisMachine {
     }
 
     async fn launch(&self, record: Record) -> Result<Self::Handle, Refusal> {
+        let record = self.node.executors.sized_for_launch(record).await;
         self.node.blocking(move |node| launch(node, &record)).await
     }
 
@@ -129,6 +130,9 @@ impl Machine for ThisMachine {
     }
 
     async fn resize(&self, record: Record, handle: Arc<Self::Handle>) -> Result<(), Setback> {
+        if let Some(tried) = self.node.executors.resize(&record).await {
+            return tried;
+        }
         let resize = move |node: &Node| resize(node, &record, &handle);
         self.node.blocking(resize).await
     }
@@ -142,6 +146,9 @@ impl Machine for ThisMachine {
     }
 
     async fn terminate(&self, handle: Arc<Self::Handle>) -> Result<(), String> {
+        if self.node.executors.was_sent_shutdown(handle.name()) {
+            return Ok(());
+        }
         ask(handle, isolator::Container::terminate).await
     }
 
@@ -161,6 +168,7 @@ impl Machine for ThisMachine {
     }
 
     async fn store(&self, record: Record) -> Result<(), String> {
+        self.node.executors.note(&record).await;
         let store = move |node: &Node| {
             node.state.store(&record).map_err(|error| {
                 node.bells.collector.ring();

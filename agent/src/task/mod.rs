@@ -5,6 +5,7 @@ mod check;
 pub(crate) mod driver;
 #[cfg(test)]
 mod examples;
+pub(crate) mod executor;
 mod health;
 mod launch;
 mod lifecycle;

@@ -6,6 +6,7 @@ use gleaner_protocol::task::{Container, Exit, MemoryLimit, Reason, Status, TaskS
 use gleaner_protocol::time::Timestamp;
 use nix::sys::signal::Signal;
 
+use super::executor::SUBSCRIPTION_TIMEOUT;
 use super::lifecycle::timestamp;
 use super::record::{Record, StopCause};
 
@@ -128,6 +129,29 @@ fn stopped(now: Timestamp, record: &Record, cause: &StopCause, end: &End) -> Sta
             message: "it was stopped on request".to_owned(),
             ..status(TaskState::Killed)
         },
+        StopCause::Sibling(task) => status(TaskState::Killed).because(
+            Reason::GroupEnded,
+            format!(
+                "it was stopped with its group, whose task {:?} had ended",
+                task.as_str()
+            ),
+        ),
+        StopCause::Unsubscribed { has_subscribed } => {
+            let (state, reason, what) = match has_subscribed {
+                true => (
+                    TaskState::Gone,
+                    Reason::ExecutorNeverReturned,
+                    "subscribe again",
+                ),
+                false => (
+                    TaskState::Failed,
+                    Reason::ExecutorNeverSubscribed,
+                    "subscribe",
+                ),
+            };
+            let seconds = SUBSCRIPTION_TIMEOUT.as_secs();
+            status(state).because(reason, format!("it did not {what} within {seconds} s"))
+        }
         StopCause::TimedOut => {
             let timeout =
                 humantime::format_duration(record.desired.task.timeout.unwrap_or_default());

@@ -1,6 +1,7 @@
 //! All that the agent must remember about a container.
 
 use gleaner_isolator::Tier;
+use gleaner_protocol::ids::TaskId;
 use gleaner_protocol::link::{Applied, Update};
 use gleaner_protocol::resources::{Resource, Resources};
 use gleaner_protocol::size::{MIB, Size};
@@ -24,10 +25,27 @@ pub struct Record {
     /// As last reported.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub healthy: Option<bool>,
+    #[serde(default, skip_serializing_if = "Handover::is_untouched")]
+    pub handover: Handover,
     pub last_sequence: u64,
     pub unacknowledged: Vec<Update>,
     /// The terminal update has been made.
     pub ended: bool,
+}
+
+/// How far a custom executor has got with one of its tasks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handover {
+    /// It may have reached the executor, and so is never sent again.
+    pub delivered: bool,
+    /// Those of the executor's latest updates, by which a repeat is known.
+    pub uuids: Vec<String>,
+}
+
+impl Handover {
+    fn is_untouched(&self) -> bool {
+        !self.delivered
+    }
 }
 
 /// Where the request came from. It is stored so that a launch can go on without the master.
@@ -52,6 +70,12 @@ pub enum StopCause {
     TimedOut,
     Unhealthy(String),
     OverDisk(String),
+    /// An executor went too long without a subscription.
+    Unsubscribed {
+        has_subscribed: bool,
+    },
+    /// This other task of its group ended badly.
+    Sibling(TaskId),
     /// With the readings behind it.
     Preempted(String),
     Shutdown,
@@ -75,6 +99,7 @@ impl Record {
             stopping: None,
             peak_mem_bytes: None,
             healthy: None,
+            handover: Handover::default(),
             last_sequence: 0,
             unacknowledged: Vec::new(),
             ended: false,

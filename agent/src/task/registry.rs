@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex};
 use gleaner_isolator::{self as isolator, Reading, Tier};
 use gleaner_protocol::ids::ContainerId;
 use gleaner_protocol::link::Update;
-use gleaner_protocol::task::Container;
+use gleaner_protocol::task::{Container, TaskState};
 use tokio::sync::{Notify, mpsc, watch};
 
 use super::admission::Room;
 use super::lifecycle::Event;
 use super::outbox::Outbox;
 use super::outcome::Refusal;
-use super::record::{Holding, Origin, Record};
+use super::record::{Holding, Origin, Record, StopCause};
 use crate::bell::lock;
 
 /// `H` is the handle on a launched container.
@@ -76,6 +76,24 @@ impl<H> Default for Registry<H> {
 }
 
 impl<H> Table<H> {
+    /// What the default executor does. The master does so too, but may be out of reach.
+    fn stop_group_of(&self, ended: &Container) {
+        let Some(group) = ended.group().filter(|_| ended.runner().is_none()) else {
+            return;
+        };
+        for entry in self.entries.values() {
+            if entry
+                .desired
+                .group()
+                .is_some_and(|it| it.first == group.first)
+            {
+                entry.tell(Event::Dismissed(StopCause::Sibling(
+                    ended.task.task_id.clone(),
+                )));
+            }
+        }
+    }
+
     fn enrol(&mut self, record: &Record) -> (&mut Entry<H>, mpsc::UnboundedReceiver<Event>) {
         let (sender, inbox) = mpsc::unbounded_channel();
         self.last_key += 1;
@@ -126,7 +144,8 @@ impl<H> Registry<H> {
         } else {
             Stage::Waiting
         });
-        entry.holding = (!record.ended).then(|| record.holding());
+        let has_cgroup = !record.ended && record.desired.runner().is_none();
+        entry.holding = has_cgroup.then(|| record.holding());
         entry.handle.clone_from(&handle);
         entry.peak_mem_bytes = record.peak_mem_bytes;
         Enrolled {
@@ -199,10 +218,11 @@ impl<H> Registry<H> {
             .iter()
             .filter(|(id, it)| !it.has_ended() || table.outbox.holds(id));
         let ended = unsettled.clone().filter(|(_, entry)| entry.has_ended());
-        (
-            unsettled.map(|(_, entry)| entry.desired.clone()).collect(),
-            ended.map(|(id, _)| id.clone()).collect(),
-        )
+        let mut containers: Vec<_> = unsettled.map(|(_, it)| it.desired.clone()).collect();
+        containers
+            .iter_mut()
+            .for_each(|it| drop(it.drop_task_info()));
+        (containers, ended.map(|(id, _)| id.clone()).collect())
     }
 
     pub fn resend_overdue(&self) {
@@ -346,6 +366,25 @@ impl Registry {
     }
 }
 
+/// For an executor's keeper.
+impl<H> Registry<H> {
+    pub(super) fn handle(&self, id: &ContainerId) -> Option<Arc<H>> {
+        lock(&self.table).entries.get(id)?.handle.clone()
+    }
+
+    pub(crate) fn hold_while_running(&self, id: &ContainerId, holding: Holding) {
+        if let Some(entry) = lock(&self.table).entries.get_mut(id) {
+            entry.holding = entry.handle.as_ref().map(|_| holding);
+        }
+    }
+
+    pub(super) fn stop(&self, id: &ContainerId, cause: StopCause) {
+        if let Some(entry) = lock(&self.table).entries.get(id) {
+            entry.tell(Event::Dismissed(cause));
+        }
+    }
+}
+
 /// For a container's own driver.
 impl<H> Registry<H> {
     /// Checks and holds in one step, so that two launches cannot count on the same memory.
@@ -431,6 +470,9 @@ impl<H> Registry<H> {
             && update.status.state.is_terminal()
         {
             entry.stage.send_replace(Stage::Ended);
+            if update.status.state != TaskState::Finished {
+                table.stop_group_of(&entry.desired);
+            }
         }
         table.outbox.push(update);
         self.update_waits.notify_one();

@@ -60,7 +60,7 @@ pub struct MasterArgs {
 pub struct AgentArgs {
     #[command(flatten)]
     pub common: Common,
-    /// Where /health and /version are served [default: 127.0.0.1:5051; any free port for an ordinary user]
+    /// Where executors, /health and /version are served [default: 127.0.0.1:5051; any free port for an ordinary user]
     #[arg(long, value_name = "ADDR", value_parser = values::listen_address)]
     pub listen: Option<SocketAddr>,
     /// HOST:PORT or a socket's path; several are tried in turn [default: the master that it joined, else the one on this host]

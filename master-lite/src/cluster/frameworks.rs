@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use gleaner_protocol::ids::{ContainerId, FrameworkId, TaskId};
+use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId, TaskId};
 use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +49,9 @@ pub struct Framework {
     /// A task's id stays in use until its last update is acknowledged.
     #[serde(skip)]
     pub(super) tasks: BTreeMap<TaskId, ContainerId>,
+    /// Those that have not ended, by agent and executor id.
+    #[serde(skip)]
+    pub(super) executors: BTreeMap<(AgentId, TaskId), ContainerId>,
     /// The latest few, oldest first.
     #[serde(skip)]
     pub completed: VecDeque<Task>,
@@ -66,6 +69,7 @@ impl Framework {
             stream: None,
             suppressed: BTreeSet::new(),
             tasks: BTreeMap::new(),
+            executors: BTreeMap::new(),
             completed: VecDeque::new(),
         }
     }
@@ -267,7 +271,8 @@ impl Cluster {
         framework.standing = Standing::Removed(now.wall);
         self.effects
             .extend(framework.stream.take().map(Effect::CloseStream));
-        for container in framework.tasks.values().cloned().collect::<Vec<_>>() {
+        let held = framework.tasks.values().chain(framework.executors.values());
+        for container in held.cloned().collect::<Vec<_>>() {
             self.abandon(now, &container);
         }
         self.close_operations(id);

@@ -4,6 +4,7 @@
 //! is queued as an [`Effect`], and may leave only once the writes queued with it are stored.
 
 mod agents;
+mod executors;
 mod frameworks;
 mod offers;
 mod operations;
@@ -139,6 +140,10 @@ impl Cluster {
                 self.reconcile_operations(framework, operations)
             }
             Call::Discard { agent, containers } => self.discard(&agent, containers),
+            Call::Message { executor, data } => {
+                self.message_to_executor(framework, &executor, data)
+            }
+            Call::Shutdown(executor) => self.shut_down(framework, &executor),
             Call::Teardown => self.remove_framework(now, framework),
         }
         Ok(())

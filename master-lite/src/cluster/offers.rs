@@ -117,6 +117,10 @@ impl Cluster {
                     converted += &self.change_offered(now, framework, &change, feedback, &mut left);
                     continue;
                 }
+                Operation::LaunchTeam(team) => {
+                    self.accept_team(now, framework, *team, &mut left);
+                    continue;
+                }
                 Operation::BadTask {
                     task,
                     reason,
@@ -174,6 +178,12 @@ impl Cluster {
         }
         launch.resources = self.identify(&launch.resources, offer);
         check_resources(&launch.resources, &offer.resources)?;
+        self.claim_resources(launch, offer)
+    }
+
+    /// The part of a claim that holds for an executor too, which may ask for nothing.
+    pub(super) fn claim_resources(&self, launch: &Launch, offer: &mut Offer) -> Result<(), String> {
+        check_offered(&launch.resources, &offer.resources)?;
         self.check_features(&offer.agent, features::needed_by(&launch.command))?;
         offer.resources -= &launch.resources.unshared();
         Ok(())
@@ -244,6 +254,11 @@ pub(super) fn check_resources(wanted: &Resources, offered: &Resources) -> Result
             "resources has neither cpus nor mem; give the task some of what was offered".into(),
         );
     }
+    check_unmixed(wanted)?;
+    check_offered(wanted, offered)
+}
+
+pub(super) fn check_unmixed(wanted: &Resources) -> Result<(), String> {
     let revocable: BTreeSet<&str> = wanted
         .iter()
         .filter(|resource| resource.revocable)
@@ -258,6 +273,10 @@ pub(super) fn check_resources(wanted: &Resources, offered: &Resources) -> Result
             mixed.name
         ));
     }
+    Ok(())
+}
+
+fn check_offered(wanted: &Resources, offered: &Resources) -> Result<(), String> {
     super::reserved::check_volumes(wanted)?;
     if !offered.contains(wanted) {
         return Err(format!(

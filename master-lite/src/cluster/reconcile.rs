@@ -35,7 +35,7 @@ impl Cluster {
             self.catch_up(container);
         }
         let mut missing = Vec::new();
-        for id in expected {
+        for id in self.in_launch_order(expected) {
             let Some(state) = self.tasks.get(&id).map(Task::state) else {
                 continue;
             };
@@ -121,7 +121,11 @@ impl Cluster {
             // The `Hello` is a late one, from before its end.
             return;
         }
-        let unwanted = framework.is_removed() || framework.tasks.contains_key(&spec.task_id);
+        let is_taken = match container.as_executor() {
+            Some(_) => (framework.executors).contains_key(&(agent.clone(), spec.task_id.clone())),
+            None => framework.tasks.contains_key(&spec.task_id),
+        };
+        let unwanted = framework.is_removed() || is_taken;
         let owner = framework.owner.clone();
         self.add_task(Task::new(
             now,

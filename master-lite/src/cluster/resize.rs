@@ -10,13 +10,13 @@ use gleaner_protocol::resources::{Resource, Resources};
 use gleaner_protocol::task::{Container, Goal, Limits, Reason, Status, TaskState};
 use serde::{Deserialize, Serialize};
 
-use super::offers::check_resources;
+use super::offers::{check_resources, check_unmixed};
 use super::operations::Outcome;
 use super::{Cluster, Effect, Task};
 use crate::allocator::Offer;
 use crate::auth::Action;
 use crate::clock::Now;
-use crate::scheduler::Event;
+use crate::scheduler::{Event, ExecutorRef};
 use crate::sizes::{Resize, Subject, Wanted};
 
 /// What a task remembers of its resizes.
@@ -58,11 +58,18 @@ fn union(one: &Resources, other: &Resources) -> Resources {
 /// Refuses what cannot change while a task runs.
 fn check_change(task: &Task, wanted: &Resources) -> Result<(), String> {
     let held = &task.desired.resources;
-    check_resources(wanted, wanted)?;
+    // An executor may hold nothing, and is revocable if its tasks are.
+    let changes_tier = if task.is_executor() {
+        check_unmixed(wanted)?;
+        wanted.has_revocable() && !task.desired.is_revocable()
+    } else {
+        check_resources(wanted, wanted)?;
+        wanted.has_revocable() != held.has_revocable()
+    };
     let changes_kind = |new: &Resource| {
         (held.iter()).any(|old| old.name == new.name && old.revocable != new.revocable)
     };
-    if wanted.has_revocable() != held.has_revocable() || wanted.iter().any(changes_kind) {
+    if changes_tier || wanted.iter().any(changes_kind) {
         return Err(
             "a task cannot change between regular and revocable resources; launch a new one".into(),
         );
@@ -97,7 +104,11 @@ impl Cluster {
         } = resize;
         let id = match &subject {
             Subject::Task(task) => self.container_of(framework, task),
-            Subject::Executor(_) => None,
+            Subject::Executor(executor) => {
+                let (agent, executor) = (agent.clone().unwrap_or_default(), executor.clone());
+                let found = self.executor(framework, &ExecutorRef { agent, executor });
+                found.map(|executor| executor.desired.id.clone())
+            }
         };
         let Some((id, task)) = id.as_ref().and_then(|id| Some((id, self.tasks.get(id)?))) else {
             if let Some(feedback) = feedback {
@@ -230,7 +241,16 @@ impl Cluster {
         let resizes = task.resizes.get_or_insert_default();
         resizes.latest = task.desired.generation;
         resizes.generation = resizes.generation.max(generation);
-        let allocated = union(&task.allocated, resources);
+        let mut allocated = union(&task.allocated, resources);
+        // It has no process, so there is nothing for a kernel to confirm.
+        if task.is_default_executor() {
+            allocated = resources.clone();
+            task.applied = Some(Applied {
+                generation: task.desired.generation,
+                resources: resources.clone(),
+                obstacle: None,
+            });
+        }
         self.reallocate(id, allocated);
         self.send_desire(id);
     }

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use gleaner_protocol::executor::Part;
 use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId};
 use gleaner_protocol::link::{self, Applied, ToAgent};
 use gleaner_protocol::resources::Resources;
@@ -26,6 +27,13 @@ const LAST_RESEND: Duration = Duration::from_secs(600);
 const COMPLETED_KEPT: usize = 1000;
 const MOST_HEALTH_WAITING: usize = 8;
 const MOST_UNDELIVERED_SIZES: usize = 16;
+
+/// What one task's updates may come to while its framework does not acknowledge them.
+const MOST_UNDELIVERED: usize = 1000;
+const MOST_UNDELIVERED_BYTES: usize = 2 * 1024 * 1024;
+
+/// Of an executor's message and data, for a status that is kept only to be shown.
+const MOST_SHOWN_BYTES: usize = 4096;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Task {
@@ -92,6 +100,17 @@ impl Task {
             .map_or(self.state(), |update| update.status.state)
     }
 
+    /// Drops the oldest that wait, but neither the one in flight nor the latest.
+    fn bound_undelivered(&mut self) {
+        let waiting = &mut self.undelivered;
+        let mut bytes: usize = waiting.iter().map(|it| it.status.payload_bytes()).sum();
+        while (waiting.len() > MOST_UNDELIVERED || bytes > MOST_UNDELIVERED_BYTES)
+            && waiting.len() > 2
+        {
+            bytes -= waiting.remove(1).map_or(0, |it| it.status.payload_bytes());
+        }
+    }
+
     pub fn holder(&self) -> Holder {
         Holder {
             role: self.desired.task.role.clone(),
@@ -104,10 +123,21 @@ impl Task {
             task: self.desired.task.task_id.to_string(),
             agent: Some(self.agent.to_string()),
             container: Some(self.desired.id.clone()),
+            executor: self.desired.as_member().map(|it| it.executor_id.clone()),
             status,
             uuid,
         }
     }
+}
+
+fn abridged(status: &Status) -> Status {
+    let mut status = status.clone();
+    if status.payload_bytes() > MOST_SHOWN_BYTES && status.from_executor.is_some() {
+        status.from_executor = Some(OsText::default());
+        let end = status.message.floor_char_boundary(MOST_SHOWN_BYTES);
+        status.message = status.message[..end].to_owned();
+    }
+    status
 }
 
 impl Cluster {
@@ -150,10 +180,13 @@ impl Cluster {
             .frameworks
             .edit_unstored(&task.desired.task.framework_id)
         {
-            framework
-                .tasks
-                .entry(task.desired.task.task_id.clone())
-                .or_insert_with(|| id.clone());
+            if task.is_executor() {
+                let entry = framework.executors.entry(task.executor_key());
+                entry.or_insert_with(|| id.clone());
+            } else {
+                let entry = framework.tasks.entry(task.desired.task.task_id.clone());
+                entry.or_insert_with(|| id.clone());
+            }
         }
         if !task.state().is_terminal() {
             self.allocator
@@ -165,7 +198,7 @@ impl Cluster {
     }
 
     pub(super) fn send_desire(&mut self, id: &ContainerId) {
-        let Some(task) = self.tasks.get(id) else {
+        let Some(task) = self.tasks.get(id).filter(|it| !it.is_default_executor()) else {
             return;
         };
         let mut container = Box::new(task.desired.clone());
@@ -190,7 +223,8 @@ impl Cluster {
         }
     }
 
-    /// A repeat changes nothing, unless it shortens the grace period.
+    /// A repeat changes nothing, unless it shortens the grace period or is for a custom executor
+    /// to act on.
     pub fn stop(&mut self, id: &ContainerId, grace: Option<Duration>) {
         let Some(task) = self
             .tasks
@@ -200,7 +234,9 @@ impl Cluster {
             return;
         };
         let grace = grace.unwrap_or(task.desired.task.grace);
-        if matches!(task.desired.goal, Goal::Stop { grace: earlier } if earlier <= grace) {
+        if matches!(task.desired.goal, Goal::Stop { grace: earlier } if earlier <= grace)
+            && task.desired.runner().is_none()
+        {
             return;
         }
         if let Some(task) = self.tasks.edit(id) {
@@ -208,6 +244,7 @@ impl Cluster {
             task.desired.generation = task.desired.generation.saturating_add(1);
         }
         self.send_desire(id);
+        self.stop_default_executor(id);
     }
 
     /// Stops a task that has nobody left to hear of it.
@@ -261,7 +298,10 @@ impl Cluster {
         let kind = |status: &Status| (status.state, status.is_about_size());
         task.statuses
             .retain(|earlier| kind(earlier) != kind(&status));
-        task.statuses.push(status.clone());
+        task.statuses.push(abridged(&status));
+        if task.desired.runner().is_some() {
+            task.desired.drop_task_info();
+        }
         self.effects
             .push(Effect::Changed(task.desired.task.task_id.to_string()));
 
@@ -296,7 +336,9 @@ impl Cluster {
                 task.undelivered.remove(stale);
             }
             task.undelivered.push_back(Undelivered { uuid, status });
+            task.bound_undelivered();
         }
+        self.follow_end(now, id);
         if was_idle {
             self.send_next_or_complete(now, id);
         }
@@ -376,6 +418,9 @@ impl Cluster {
             framework.tasks.remove(&task.desired.task.task_id);
         }
         task.desired.task.command.environment = Vec::new();
+        if let Part::Executor(executor) = &mut task.desired.task.part {
+            (executor.info, executor.framework, task.as_sent) = Default::default();
+        }
         if framework.completed.len() >= COMPLETED_KEPT {
             framework.completed.pop_front();
         }
@@ -384,7 +429,7 @@ impl Cluster {
 
     /// Sends the master's own word on a task, once.
     pub(super) fn tell_of_task(&mut self, id: &ContainerId, status: Status) {
-        if let Some(task) = self.tasks.get(id) {
+        if let Some(task) = self.tasks.get(id).filter(|it| !it.is_executor()) {
             let update = task.update(status, None);
             self.tell_framework(
                 &task.desired.task.framework_id.clone(),
@@ -403,6 +448,7 @@ impl Cluster {
             task: task.task,
             agent: task.agent,
             container: None,
+            executor: None,
             status,
             uuid: None,
         };

@@ -290,7 +290,11 @@ pub fn locate_output(
         }),
         // Frameworks may share a task's id, so its container says which is meant.
         other => match readable(&request.container_id) {
-            Ok(Target::Task(task)) => Some((task.agent.clone(), task.desired.id.clone())),
+            Ok(Target::Task(task)) => {
+                // A custom executor's tasks have no output but its.
+                let writer = task.desired.runner().unwrap_or(&task.desired.id);
+                Some((task.agent.clone(), writer.clone()))
+            }
             _ => other.map(|_| None)?,
         },
     };

@@ -102,7 +102,7 @@ pub fn visible<'a>(state: &'a State, caller: &Caller) -> impl Iterator<Item = Ta
         let live = state.cluster.tasks_of(framework).filter(move |task| {
             !queued || !state.queue.has_job_of(task.desired.task.task_id.as_str())
         });
-        live.chain(
+        live.chain(state.cluster.executors_of(framework)).chain(
             framework
                 .completed
                 .iter()

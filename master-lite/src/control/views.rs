@@ -217,7 +217,7 @@ fn framework_task(cluster: &Cluster, task: &Task) -> client::Job {
             .framework(spec.framework_id.as_str())
             .map(|(_, framework)| framework.info.name.clone())
             .unwrap_or_default(),
-        revocable: task.allocated.has_revocable(),
+        revocable: task.desired.is_revocable(),
         size: Some(task.allocated.size().into()),
         argv: shown_argv(&spec.command.argv),
         submitted_ms: task.launched.millis(),
@@ -276,7 +276,7 @@ fn host(cluster: &Cluster, host: Host) -> client::Host {
         count(
             cluster
                 .tasks_on(host.agent)
-                .filter(|task| task.allocated.has_revocable() == revocable),
+                .filter(|task| !task.is_executor() && task.desired.is_revocable() == revocable),
         )
     };
     client::Host {

@@ -138,6 +138,7 @@ impl Queue {
                     self.change(&id, |job| fail_if_no_host_is_left(now, job, cluster));
                 }
             }
+            Event::Message { .. } | Event::ExecutorEnded { .. } => {}
             // Offers are answered at once, so none is ever held to be rescinded.
             Event::Subscribed(_) | Event::Rescind(_) | Event::Operation(_) | Event::Error(_) => {}
         }

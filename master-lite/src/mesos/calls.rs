@@ -12,7 +12,9 @@ use prost::Message;
 use super::{Rejection, launch};
 use crate::auth::{Caller, Principal};
 use crate::clock::LONGEST_WAIT;
-use crate::scheduler::{Call, Capabilities, FrameworkInfo, StreamId, Subscribe, TaskRef};
+use crate::scheduler::{
+    Call, Capabilities, ExecutorRef, FrameworkInfo, StreamId, Subscribe, TaskRef,
+};
 
 const DEFAULT_REFUSAL: Duration = Duration::from_secs(5);
 
@@ -145,6 +147,10 @@ pub fn call(
         task: task.value,
         agent: agent.map(|agent| agent.value),
     };
+    let executor_ref = |agent: v1::AgentId, executor: v1::ExecutorId| ExecutorRef {
+        agent: agent.value,
+        executor: executor.value,
+    };
     Ok(Some(match kind {
         Type::Accept => {
             let accept = body(call.accept, kind)?;
@@ -203,6 +209,17 @@ pub fn call(
         }
         Type::ReconcileOperations => {
             super::feedback::reconcile(body(call.reconcile_operations, kind)?)
+        }
+        Type::Message => {
+            let message = body(call.message, kind)?;
+            Call::Message {
+                executor: executor_ref(message.agent_id, message.executor_id),
+                data: message.data,
+            }
+        }
+        Type::Shutdown => {
+            let shutdown = body(call.shutdown, kind)?;
+            Call::Shutdown(executor_ref(shutdown.agent_id, shutdown.executor_id))
         }
         Type::Teardown => Call::Teardown,
         // A request is only a hint. No inverse offer is ever made, so any id of one is stale.

@@ -7,8 +7,9 @@ use gleaner_protocol::mesos::v1::scheduler::event::{self, Type};
 use gleaner_protocol::mesos::v1::task_status::{Reason as WireReason, Source};
 use gleaner_protocol::mesos::v1::{self, scheduler};
 use gleaner_protocol::size::MIB;
-use gleaner_protocol::task::{Reason, Status, TaskState};
+use gleaner_protocol::task::{Exit, Reason, Status, TaskState};
 use gleaner_protocol::time::Timestamp;
+use prost::Message;
 
 use crate::allocator::Offer;
 use crate::cluster::Pools;
@@ -73,6 +74,43 @@ pub fn event(event: Event, capabilities: Capabilities, greeting: &Greeting) -> s
                 status: super::feedback::status(update, capabilities),
             }),
             ..of_type(Type::UpdateOperationStatus)
+        },
+        Event::Message {
+            agent,
+            executor,
+            data,
+        } => scheduler::Event {
+            message: Some(event::Message {
+                agent_id: v1::AgentId {
+                    value: agent.to_string(),
+                },
+                executor_id: v1::ExecutorId {
+                    value: executor.to_string(),
+                },
+                data,
+            }),
+            ..of_type(Type::Message)
+        },
+        Event::ExecutorEnded {
+            agent,
+            executor,
+            exit,
+        } => scheduler::Event {
+            failure: Some(event::Failure {
+                agent_id: Some(v1::AgentId {
+                    value: agent.to_string(),
+                }),
+                executor_id: Some(v1::ExecutorId {
+                    value: executor.to_string(),
+                }),
+                // As `waitpid` gives it. Some clients need one even where there was no exit.
+                status: Some(match exit {
+                    Some(Exit::Code(code)) => i32::from(code) << 8,
+                    Some(Exit::Signal(signal)) => signal.into(),
+                    None => -1,
+                }),
+            }),
+            ..of_type(Type::Failure)
         },
         Event::AgentLost(agent) => scheduler::Event {
             failure: Some(event::Failure {
@@ -168,25 +206,26 @@ pub fn status(update: Update, capabilities: Capabilities) -> v1::TaskStatus {
         task,
         agent,
         container,
+        executor,
         status,
         uuid,
     } = update;
     let source = source(&status, container.is_some());
-    let message = if status.state.is_terminal() {
+    let message = if status.state.is_terminal() && status.from_executor.is_none() {
         describe(&status)
     } else {
         status.message.clone()
     };
-    v1::TaskStatus {
+    let ours = v1::TaskStatus {
         // As in Mesos, a command task's executor has the task's id.
         executor_id: (source != Source::Master).then(|| v1::ExecutorId {
-            value: task.clone(),
+            value: executor.map_or_else(|| task.clone(), |id| id.to_string()),
         }),
         task_id: v1::TaskId { value: task },
         state: state(status.state, status.reason, capabilities).into(),
         message: Some(message).filter(|message| !message.is_empty()),
         source: Some(source.into()),
-        reason: status.reason.map(|cause| reason(cause).into()),
+        reason: status.reason.and_then(reason).map(Into::into),
         agent_id: agent.map(|value| v1::AgentId { value }),
         timestamp: Some(status.time.secs_f64()),
         healthy: status.healthy,
@@ -200,6 +239,34 @@ pub fn status(update: Update, capabilities: Capabilities) -> v1::TaskStatus {
         }),
         unreachable_time: (status.state == TaskState::Unreachable).then(|| time(status.time)),
         ..v1::TaskStatus::default()
+    };
+    match &status.from_executor {
+        Some(sent) => with_executors_part(ours, sent.as_bytes()),
+        None => ours,
+    }
+}
+
+/// A custom executor's status, with what only master and agent can vouch for.
+fn with_executors_part(ours: v1::TaskStatus, sent: &[u8]) -> v1::TaskStatus {
+    let sent = v1::TaskStatus::decode(sent).unwrap_or_default();
+    let is_lost = sent.state() == v1::TaskState::TaskLost;
+    v1::TaskStatus {
+        state: if is_lost { sent.state } else { ours.state },
+        reason: sent.reason,
+        data: sent.data,
+        timestamp: sent
+            .timestamp
+            .filter(|it| it.is_finite())
+            .or(ours.timestamp),
+        healthy: sent.healthy,
+        check_status: sent.check_status,
+        labels: sent.labels,
+        limitation: sent.limitation,
+        container_status: ours.container_status.map(|ours| v1::ContainerStatus {
+            container_id: ours.container_id,
+            ..sent.container_status.unwrap_or_default()
+        }),
+        ..ours
     }
 }
 
@@ -236,6 +303,7 @@ pub fn state(
 fn source(status: &Status, launched: bool) -> Source {
     match status.reason {
         _ if !launched => Source::Master,
+        Some(Reason::GroupEnded) => Source::Executor,
         None | Some(Reason::TimedOut | Reason::HealthChecked) => Source::Executor,
         Some(
             Reason::AgentRemoved
@@ -249,8 +317,8 @@ fn source(status: &Status, launched: bool) -> Source {
     }
 }
 
-fn reason(reason: Reason) -> WireReason {
-    match reason {
+fn reason(reason: Reason) -> Option<WireReason> {
+    Some(match reason {
         Reason::Preempted => WireReason::ContainerPreempted,
         Reason::MemoryLimit => WireReason::ContainerLimitationMemory,
         Reason::DiskLimit => WireReason::ContainerLimitationDisk,
@@ -266,6 +334,8 @@ fn reason(reason: Reason) -> WireReason {
         Reason::ExecutorTerminated => WireReason::ExecutorTerminated,
         Reason::ExecutorNeverSubscribed => WireReason::ExecutorRegistrationTimeout,
         Reason::ExecutorNeverReturned => WireReason::ExecutorReregistrationTimeout,
+        // Mesos has no name for it.
+        Reason::GroupEnded => return None,
         Reason::GroupInvalid => WireReason::TaskGroupInvalid,
         Reason::GroupUnauthorized => WireReason::TaskGroupUnauthorized,
         Reason::AgentRestarted => WireReason::AgentRestarted,
@@ -281,5 +351,5 @@ fn reason(reason: Reason) -> WireReason {
         | Reason::Growing
         | Reason::PausedForMemory => WireReason::ContainerUpdateFailed,
         Reason::Reconciliation => WireReason::Reconciliation,
-    }
+    })
 }

@@ -13,6 +13,7 @@ use gleaner_protocol::text::OsText;
 use prost::Message;
 
 use super::downloads::downloads;
+use super::executors;
 use super::health::with_health_check;
 use crate::auth::Caller;
 use crate::clock::LONGEST_WAIT;
@@ -40,22 +41,29 @@ pub fn operations(
         reason,
         message,
     };
-    let refuse_all = |tasks: &[v1::TaskInfo], message: &str| {
+    let refuse_all = |tasks: &[v1::TaskInfo], reason, message: &str| {
         tasks
             .iter()
-            .map(|task| bad(task, Reason::TaskInvalid, message.to_owned()))
+            .map(|task| bad(task, reason, message.to_owned()))
             .collect()
     };
     match (operation.r#type(), operation.id) {
         (Type::Launch, Some(_)) => refuse_all(
             &operation.launch.unwrap_or_default().task_infos,
+            Reason::TaskInvalid,
             "a LAUNCH may not have an id; remove it",
         ),
         (Type::Launch, None) => {
             let tasks = operation.launch.unwrap_or_default().task_infos;
-            let read = |task| {
-                launch(task, caller, framework_user)
-                    .map(|launch| Operation::Launch(Box::new(launch)))
+            let read = |task: &v1::TaskInfo| match (&task.executor, &task.command) {
+                (Some(info), _) => executors::lone_task(task, info, caller, framework_user)
+                    .map(|team| Operation::LaunchTeam(Box::new(team))),
+                (None, Some(_)) => launch(task, caller, framework_user)
+                    .map(|launch| Operation::Launch(Box::new(launch))),
+                (None, None) => Err((
+                    Reason::TaskInvalid,
+                    "command is missing; a task needs one, or an executor".into(),
+                )),
             };
             tasks
                 .iter()
@@ -64,10 +72,18 @@ pub fn operations(
                 })
                 .collect()
         }
-        (Type::LaunchGroup, _) => refuse_all(
+        (Type::LaunchGroup, Some(_)) => refuse_all(
             &operation.launch_group.unwrap_or_default().task_group.tasks,
-            "gleaner does not support LAUNCH_GROUP; use LAUNCH",
+            Reason::GroupInvalid,
+            "a LAUNCH_GROUP may not have an id; remove it",
         ),
+        (Type::LaunchGroup, None) => {
+            let group = operation.launch_group.unwrap_or_default();
+            match executors::group(&group, caller, framework_user) {
+                Ok(team) => vec![Operation::LaunchTeam(Box::new(team))],
+                Err((reason, why)) => refuse_all(&group.task_group.tasks, reason, &why),
+            }
+        }
         (other, Some(id)) => vec![Operation::Unsupported {
             id: id.value,
             message: format!("gleaner does not support {}", other.as_str_name()),
@@ -82,7 +98,8 @@ pub fn operations(
     }
 }
 
-fn launch(
+/// With no command, it is one that starts no process.
+pub(super) fn launch(
     task: &v1::TaskInfo,
     caller: &Caller,
     framework_user: &str,
@@ -95,15 +112,11 @@ fn launch(
             "gleaner does not support {field}, and will not run the task without it; remove it"
         )));
     }
-    let info = task
-        .command
-        .as_ref()
-        .ok_or_else(|| invalid("command is missing; a task needs one".into()))?;
+    let info = task.command.as_ref();
     let resources =
         resources_from_wire(&task.resources).map_err(|error| invalid(error.to_string()))?;
     let user = info
-        .user
-        .as_deref()
+        .and_then(|info| info.user.as_deref())
         .filter(|user| !user.is_empty())
         .unwrap_or(framework_user);
     let repeated = v1::Task {
@@ -120,7 +133,11 @@ fn launch(
         name: task.name.clone(),
         limits: limits(task, resources.size()).map_err(invalid)?,
         resources,
-        command: with_health_check(command(info).map_err(invalid)?, task).map_err(invalid)?,
+        command: info
+            .map(|info| with_health_check(command(info)?, task))
+            .transpose()
+            .map_err(invalid)?
+            .unwrap_or_default(),
         user: caller
             .run_as(user)
             .map_err(|message| (Reason::TaskUnauthorized, message))?,
@@ -155,7 +172,6 @@ fn unsupported(task: &v1::TaskInfo) -> Option<&'static str> {
         .into_iter()
         .flat_map(|environment| &environment.variables);
     [
-        (task.executor.is_some(), "executor"),
         (
             task.container
                 .as_deref()
@@ -237,7 +253,10 @@ pub fn grace_of(policy: Option<v1::KillPolicy>) -> Result<Option<Duration>, Stri
     )
 }
 
-fn duration(field: &str, info: Option<v1::DurationInfo>) -> Result<Option<Duration>, String> {
+pub(super) fn duration(
+    field: &str,
+    info: Option<v1::DurationInfo>,
+) -> Result<Option<Duration>, String> {
     let nanos = info
         .map(|info| u64::try_from(info.nanoseconds))
         .transpose()

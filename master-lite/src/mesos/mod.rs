@@ -4,6 +4,7 @@ pub mod calls;
 pub mod changes;
 mod downloads;
 pub mod events;
+mod executors;
 mod feedback;
 pub mod flags;
 mod health;

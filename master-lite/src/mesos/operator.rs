@@ -2,7 +2,9 @@
 
 use gleaner_protocol::ids::FrameworkId;
 use gleaner_protocol::mesos::convert::{Format, attributes_to_wire, resources_to_wire};
-use gleaner_protocol::mesos::v1::master::response::{self, get_agents, get_frameworks};
+use gleaner_protocol::mesos::v1::master::response::{
+    self, get_agents, get_executors, get_frameworks,
+};
 use gleaner_protocol::mesos::v1::master::{self, call};
 use gleaner_protocol::mesos::v1::{self};
 use gleaner_protocol::resources::Resources;
@@ -38,12 +40,13 @@ pub fn answer(
         call::Type::GetState => {
             reply.get_state = Some(response::GetState {
                 get_tasks: Some(tasks(cluster, caller)),
-                get_executors: Some(response::GetExecutors::default()),
+                get_executors: Some(executors(cluster, caller)),
                 get_frameworks: Some(frameworks(cluster, caller)),
                 get_agents: Some(agents(cluster)),
             });
         }
         call::Type::GetAgents => reply.get_agents = Some(agents(cluster)),
+        call::Type::GetExecutors => reply.get_executors = Some(executors(cluster, caller)),
         call::Type::GetFrameworks => reply.get_frameworks = Some(frameworks(cluster, caller)),
         call::Type::GetOperations => {
             reply.get_operations = Some(super::feedback::operations(cluster, caller))
@@ -163,6 +166,7 @@ fn frameworks(cluster: &Cluster, caller: &Caller) -> response::GetFrameworks {
         let live = || {
             cluster
                 .tasks_of(framework)
+                .chain(cluster.executors_of(framework))
                 .filter(|task| !task.state().is_terminal())
         };
         let mut entry = get_frameworks::Framework {
@@ -214,6 +218,35 @@ fn by_role<'a>(parts: impl Iterator<Item = (&'a str, &'a Resources)>) -> Vec<v1:
         .collect()
 }
 
+fn executors(cluster: &Cluster, caller: &Caller) -> response::GetExecutors {
+    let entry = |executor: &Task| {
+        let (spec, info) = (
+            &executor.desired.task,
+            &executor.desired.as_executor()?.info,
+        );
+        Some(get_executors::Executor {
+            executor_info: v1::ExecutorInfo {
+                framework_id: Some(v1::FrameworkId {
+                    value: spec.framework_id.to_string(),
+                }),
+                resources: listed(&executor.allocated, Some(&spec.role)),
+                ..v1::ExecutorInfo::decode(info.as_bytes()).ok()?
+            },
+            agent_id: v1::AgentId {
+                value: executor.agent.to_string(),
+            },
+        })
+    };
+    let all = cluster
+        .frameworks()
+        .flat_map(|(_, it)| cluster.executors_of(it));
+    let visible = all.filter(|executor| caller.may_manage(&executor.owner));
+    response::GetExecutors {
+        executors: visible.filter_map(entry).collect(),
+        orphan_executors: Vec::new(),
+    }
+}
+
 fn tasks(cluster: &Cluster, caller: &Caller) -> response::GetTasks {
     let mut reply = response::GetTasks::default();
     for (_, framework) in cluster.frameworks() {
@@ -236,6 +269,7 @@ fn tasks(cluster: &Cluster, caller: &Caller) -> response::GetTasks {
                 .completed
                 .iter()
                 .filter(visible)
+                .filter(|done| !done.is_executor())
                 .map(|done| task(done, done.state(), capabilities)),
         );
     }
@@ -267,6 +301,9 @@ fn task(task: &Task, state: TaskState, capabilities: Capabilities) -> v1::Task {
             .iter()
             .map(|status| events::status(task.update(status.clone(), None), capabilities))
             .collect(),
+        executor_id: task.desired.as_member().map(|it| v1::ExecutorId {
+            value: it.executor_id.to_string(),
+        }),
         user: Some(spec.user.name.clone()),
         ..v1::Task::decode(task.as_sent.as_bytes()).unwrap_or_default()
     };

@@ -138,7 +138,10 @@ impl Attached {
             hub.note(|state, now| state.cluster.confirm_hello(now, agent, *link))?;
         }
         match message {
-            ToMaster::Hello(_) | ToMaster::FromExecutor(_) => {}
+            ToMaster::Hello(_) => {}
+            ToMaster::FromExecutor(message) => {
+                hub.note(|state, _| state.cluster.message_from_executor(agent, message))?
+            }
             ToMaster::Heartbeat => hub
                 .routes
                 .send(vec![Effect::ToAgent(*link, ToAgent::Heartbeat)]),

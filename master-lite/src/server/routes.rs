@@ -51,11 +51,13 @@ fn weight(event: &Event) -> u32 {
         Event::Update(update) => {
             update.task.len()
                 + update.agent.as_ref().map_or(0, String::len)
-                + update.status.message.len()
+                + update.status.payload_bytes()
         }
         Event::Operation(update) => {
             update.id.len() + update.agent.as_ref().map_or(0, String::len) + update.message.len()
         }
+        Event::Message { data, .. } => data.len(),
+        Event::ExecutorEnded { .. } => 0,
         Event::Subscribed(_) | Event::Rescind(_) | Event::AgentLost(_) | Event::Error(_) => 0,
     };
     u32::try_from(text + size_of::<Event>()).unwrap_or(u32::MAX)

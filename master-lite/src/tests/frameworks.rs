@@ -1,3 +1,5 @@
+mod executors;
+
 use gleaner_protocol::ids::FrameworkId;
 use gleaner_protocol::task::{Command, Limits};
 

@@ -38,7 +38,7 @@ mirror! {
 mirror! {
     Reason:
     ExecutorTerminated, ExecutorNeverSubscribed, ExecutorNeverReturned, GroupInvalid,
-    GroupUnauthorized,
+    GroupUnauthorized, GroupEnded,
     Preempted, MemoryLimit, TimedOut, KilledDuringLaunch, UserRefused, NoDirectory,
     DiskLimit, HealthChecked,
     NoProgram, NotExecutable, NoRoom, LaunchFailed, AgentRestarted, AgentRemoved, AgentMarkedGone,

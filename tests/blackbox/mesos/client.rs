@@ -207,6 +207,8 @@ pub struct Scheduler {
     pub updates: Vec<Value>,
     pub operations: Vec<Value>,
     pub lost_agents: Vec<Value>,
+    failures: Vec<Value>,
+    messages: Vec<Value>,
     address: SocketAddr,
 }
 
@@ -234,6 +236,8 @@ impl Scheduler {
             updates: Vec::new(),
             operations: Vec::new(),
             lost_agents: Vec::new(),
+            failures: Vec::new(),
+            messages: Vec::new(),
             address: master.address(),
         }
     }
@@ -299,6 +303,10 @@ impl Scheduler {
                 "UPDATE_OPERATION_STATUS" => self
                     .operations
                     .push(event["update_operation_status"]["status"].take()),
+                "FAILURE" if event["failure"]["executor_id"].is_object() => {
+                    self.failures.push(event["failure"].take())
+                }
+                "MESSAGE" => self.messages.push(event["message"].take()),
                 "FAILURE" => self.lost_agents.push(event["failure"]["agent_id"].take()),
                 "OFFERS" | "HEARTBEAT" => {}
                 _ => panic!("unexpected {event}"),
@@ -327,6 +335,25 @@ impl Scheduler {
             this.operations
                 .extract_if(.., |status| status["operation_id"]["value"] == id)
                 .next()
+        })
+    }
+
+    pub fn encoding(&self) -> Encoding {
+        self.events.encoding
+    }
+
+    /// The next end of an executor.
+    #[track_caller]
+    pub fn failure(&mut self) -> Value {
+        self.take("a FAILURE", |this| {
+            this.failures.extract_if(.., |_| true).next()
+        })
+    }
+
+    #[track_caller]
+    pub fn message(&mut self) -> Value {
+        self.take("a MESSAGE", |this| {
+            this.messages.extract_if(.., |_| true).next()
         })
     }
 

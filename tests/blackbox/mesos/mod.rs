@@ -2,6 +2,9 @@
 
 pub mod client;
 mod commands;
+mod executor_client;
+mod executors;
+mod groups;
 mod http;
 mod offers;
 mod operator;
@@ -13,6 +16,8 @@ use crate::harness::prelude::*;
 pub fn tests() -> Vec<Test> {
     let files = [
         commands::tests,
+        executors::tests,
+        groups::tests,
         http::tests,
         offers::tests,
         operator::tests,
