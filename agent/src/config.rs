@@ -10,6 +10,7 @@ use gleaner_protocol::resources::Resource;
 use gleaner_protocol::size::{MIB, PartialSize, Size};
 
 use crate::StartError;
+use crate::qos::settings::Protection;
 
 const SHORTEST_SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
 const LONGEST_SAMPLE_INTERVAL: Duration = Duration::from_secs(60);
@@ -40,6 +41,7 @@ pub struct Config {
     /// Kept from a task that runs as root, as the state directory is: credentials, a master's state.
     pub secrets: Vec<PathBuf>,
     pub estimator: EstimatorConfig,
+    pub protection: Protection,
     pub sample_interval: Duration,
     /// How much of a task's output is kept, both streams together.
     pub output_limit_bytes: u64,
@@ -97,6 +99,7 @@ impl Config {
             privileged_root: false,
             secrets: Vec::new(),
             estimator: EstimatorConfig::default(),
+            protection: Protection::default(),
             sample_interval: Duration::from_secs(1),
             output_limit_bytes: 64 * MIB,
             max_pids: 4096,

@@ -29,7 +29,9 @@ pub mod trace;
 #[doc(hidden)]
 pub mod cores {
     pub use crate::lending::reporter::Reporter;
-    pub use crate::qos::{Borrower, Correction, HeadroomPolicy, QosPolicy, Situation, margin_for};
+    pub use crate::qos::{
+        Borrower, Correction, HeadroomPolicy, QosPolicy, Remedy, Situation, margin_for,
+    };
     pub use crate::task::driver::drive;
     pub use crate::task::{Enrolled, Machine, Origin, Record, Refusal, Registry, Room, Setback};
 }
@@ -44,8 +46,10 @@ use tokio::time::{Instant, sleep};
 
 pub use config::{Config, EstimatorConfig, EstimatorKind, Placement};
 pub use error::{Failure, StartError};
+pub use lending::hours::Hours;
 use link::Link;
 use node::Node;
+pub use qos::settings::{CpuCap, Probe, ProbeRequest, Protection};
 use startup::Prepared;
 use task::{Enrolled, ThisMachine};
 pub use teardown::tear_down;
@@ -104,8 +108,9 @@ pub async fn start(config: Config) -> Result<Agent, StartError> {
         services: JoinSet::new(),
         threads: JoinSet::new(),
     };
-    let policy = qos::HeadroomPolicy::new(node.capacity.mem_bytes);
-    agent.spawn_thread("gleaner-qos", move |node| qos::watchdog::run(node, policy))?;
+    agent.spawn_thread("gleaner-qos", qos::watchdog::run)?;
+    agent.spawn_thread("gleaner-steward", qos::steward::run)?;
+    agent.spawn_thread("gleaner-reclaim", qos::reclaimer::run)?;
     agent.spawn_thread("gleaner-sampler", move |node| lender.run(node))?;
     agent.spawn_thread("gleaner-tiers", lending::tiers::run)?;
     agent.spawn_thread("gleaner-drift", drift::run)?;

@@ -16,6 +16,7 @@ use crate::bell::{Bell, lock};
 use crate::disk::{Sandboxes, StateDir, Volumes};
 use crate::journal::Journal;
 use crate::lending::{Measurement, Tiers};
+use crate::qos::{self, Doorbell};
 use crate::task::Registry;
 use crate::task::executor::Executors;
 
@@ -31,6 +32,7 @@ pub(crate) struct Node {
     pub registry: Registry,
     pub executors: Executors,
     pub tiers: Tiers,
+    pub qos: qos::Shared,
     /// As the master is to be told.
     pub pool: watch::Sender<Option<Size>>,
     pub outlook: watch::Sender<Option<Outlook>>,
@@ -53,7 +55,9 @@ pub(crate) struct Node {
 pub(crate) struct Bells {
     pub sampler: Bell,
     pub tiers: Bell,
-    pub watchdog: Bell,
+    pub watchdog: Doorbell,
+    pub steward: Doorbell,
+    pub reclaimer: Bell,
     pub collector: Bell,
     pub quota: Bell,
     pub drift: Bell,
@@ -61,10 +65,12 @@ pub(crate) struct Bells {
 
 impl Bells {
     pub fn close(&self) {
+        self.watchdog.close();
+        self.steward.close();
         for bell in [
             &self.sampler,
             &self.tiers,
-            &self.watchdog,
+            &self.reclaimer,
             &self.collector,
             &self.quota,
             &self.drift,
@@ -87,7 +93,6 @@ impl Node {
     }
 
     /// An operator wants nothing lent, and the host cleared of revocable tasks.
-    #[allow(dead_code, reason = "QoS is about to obey it")]
     pub fn is_paused(&self) -> bool {
         self.paused.load(Ordering::Relaxed)
     }

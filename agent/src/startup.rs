@@ -85,7 +85,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         resources,
         attributes: config.attributes.clone(),
         capacity,
-        largest_pool: lender.largest_pool(),
+        largest_pool: (lender.largest_pool()).least(config.protection.pool_ceiling()),
         estimator: match config.estimator.kind {
             EstimatorKind::Adaptive => "adaptive".to_owned(),
             EstimatorKind::Fixed => "fixed".to_owned(),
@@ -107,6 +107,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         volumes,
         registry,
         tiers: Tiers::default(),
+        qos: Default::default(),
         pool: watch::Sender::new(None),
         outlook: watch::Sender::new(None),
         measurement: Mutex::default(),

@@ -245,6 +245,15 @@ fn agent_config(
     set(&mut config.max_pids, settings.max_pids);
     set(&mut config.sample_interval, settings.sample_interval);
 
+    let protection = &mut config.protection;
+    protection.dry_run = settings.dry_run;
+    protection.max_pool = settings.max_pool;
+    protection.lend_hours = settings.lend_hours;
+    protection.probes = settings.probe;
+    protection.cpu_cap = settings.revocable_cpu_cap;
+    protection.max_swap_bytes = settings.max_swap;
+    set(&mut protection.max_starvation, settings.max_starvation);
+
     let estimator = &mut config.estimator;
     if settings.fixed_pool.is_some() {
         estimator.kind = EstimatorKind::Fixed;

@@ -1,5 +1,7 @@
 //! The agent's handle on one container.
 
+mod revoke;
+
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -8,6 +10,8 @@ use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+pub use self::revoke::Strike;
+use self::revoke::{Freezer, Revocation};
 use crate::cgroup::{Cgroup, Limits};
 use crate::error::{Attempt, Error, Result};
 use crate::placement::Tier;
@@ -46,6 +50,7 @@ pub struct Container {
     pub(crate) limits: Mutex<Option<Limits>>,
     /// Where killed processes are moved to die.
     refuge: Option<Cgroup>,
+    revocation: Revocation,
     records: Records,
     lifeline: Option<Lifeline>,
     meter: Mutex<GroupMeter>,
@@ -71,6 +76,7 @@ impl Container {
             cgroup,
             limits: Mutex::new(None),
             refuge: (tier == Tier::Revocable).then(|| supervisors.clone()),
+            revocation: Revocation::default(),
             lifeline: records.lifeline()?,
             records,
             supervisor: Mutex::new(None),
@@ -117,7 +123,7 @@ impl Container {
 
     /// Freezes or thaws every process. A signal thaws them too.
     pub fn pause(&self, paused: bool) -> Result<()> {
-        self.cgroup.set_paused(paused)
+        self.freeze_for(Freezer::Growth, paused)
     }
 
     /// Sends SIGTERM to every process. A command that has not started never will. Blocks briefly.
@@ -130,6 +136,7 @@ impl Container {
     /// dead, and fails if that takes 10 s.
     pub fn kill(&self) -> Result<()> {
         let cancelled = self.cancel_launch();
+        self.await_hastening()?;
         self.cgroup.kill(self.refuge.as_ref()).and(cancelled)
     }
 

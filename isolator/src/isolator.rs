@@ -1,5 +1,6 @@
 //! The agent's entry point.
 
+pub(crate) mod protect;
 mod resize;
 mod upkeep;
 
@@ -43,6 +44,7 @@ pub struct Isolator {
     hierarchies: Hierarchies,
     layout: Layout,
     capacity: Capacity,
+    scope: Scope,
     siblings: bool,
     warnings: Vec<String>,
     open_files: Option<libc::rlim_t>,
@@ -103,6 +105,7 @@ impl Isolator {
             options,
             hierarchies,
             layout,
+            scope,
             repairs,
         };
         if let Err(error) = isolator.thaw_all() {

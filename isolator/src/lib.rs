@@ -4,6 +4,7 @@
 //! [`supervisor`] process, which outlives the agent. Nothing here is asynchronous: calls that can
 //! take long say that they block, and what must be waited for has a descriptor to poll.
 
+mod alarms;
 mod cgroup;
 mod container;
 mod disk;
@@ -21,13 +22,16 @@ mod stored;
 pub mod supervisor;
 mod survey;
 mod tiers;
+pub mod urgency;
 mod users;
 mod waiting;
 
+pub use alarms::Alarms;
 pub use cgroup::Limits;
-pub use container::{Container, Launch};
+pub use container::{Container, Launch, Strike};
 pub use disk::{DiskSpace, disk_space};
 pub use error::{Error, Result};
+pub use isolator::protect::{HeadroomMeter, Signs, Stalls};
 pub use isolator::{Isolator, Options, Resized};
 pub use observer::Observer;
 pub use output::{Chunk, Output, OutputReader};

@@ -29,6 +29,7 @@ const SERVICE: &str = "run --detach --mem 500M";
 fn measuring(world: &World) -> DaemonPlan {
     let plan = world.up().flag("--capacity", CAPACITY);
     plan.flag("--window", "1s")
+        .flag("--max-swap", "0")
         .flag("--sample-interval", "200ms")
 }
 
@@ -155,8 +156,6 @@ fn jobs_that_together_outgrow_the_pool_are_revoked_not_failed(world: &World) {
         .up()
         .flag("--capacity", CAPACITY)
         .fixed_pool("cpus:1;mem:200")
-        // Each sample would raise the tier's limit above what it uses.
-        .flag("--sample-interval", "60s")
         .start();
     let job = up
         .client("run --revocable --detach --no-requeue")
@@ -238,6 +237,7 @@ fn host_load_takes_memory_back_and_keeps_guaranteed_tasks_out(world: &World) {
         .flag("--placement", "direct");
     let up = plan
         .in_cgroup(&machine.make_child("agent"))
+        .flag("--max-swap", "0")
         .fixed_pool("cpus:1;mem:256")
         .start();
     assert_eq!(mebibytes(&up, "capacity"), Some(512));

@@ -12,6 +12,7 @@
 //! | `hold MIB` | takes and touches that much more memory |
 //! | `grow MIB MILLISECONDS` | the same, 1 MiB at a time with that pause between |
 //! | `slurp MIB` | the same in one `read`, which must not fail or fall short |
+//! | `share MIB` | takes and touches that much shared memory, which ends with it |
 //! | `free` | gives all of it back |
 //! | `spin THREADS` | burns CPU in the background |
 //! | `fork COUNT` | starts children that stay, and prints `forked N`: as many as it was allowed |
@@ -86,6 +87,7 @@ pub fn main() -> ExitCode {
                 Duration::from_millis(steps.number()),
             ),
             "slurp" => held.push(slurp(steps.number())),
+            "share" => share(steps.number()),
             "free" => held.clear(),
             "spin" => (0..steps.number()).for_each(|_: u32| forever(|| hint::black_box(()))),
             "fork" => {
@@ -156,6 +158,16 @@ fn slurp(mebibytes: usize) -> Vec<u8> {
     let count = File::open("/dev/zero").unwrap().read(&mut block).unwrap();
     assert_eq!(count, block.len());
     block
+}
+
+fn share(mebibytes: usize) {
+    let (access, kind) = (
+        libc::PROT_READ | libc::PROT_WRITE,
+        libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_POPULATE,
+    );
+    // SAFETY: the mapping is new, and is never used.
+    let mapped = unsafe { libc::mmap(std::ptr::null_mut(), mebibytes * MIB, access, kind, -1, 0) };
+    assert_ne!(mapped, libc::MAP_FAILED);
 }
 
 fn child(life: fn()) -> Option<Pid> {

@@ -8,8 +8,8 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use gleaner_agent::cores::{
-    Borrower, Correction, Enrolled, HeadroomPolicy, Origin, QosPolicy, Record, Registry, Reporter,
-    Situation, drive, margin_for,
+    Borrower, Correction, Enrolled, HeadroomPolicy, Origin, QosPolicy, Record, Registry, Remedy,
+    Reporter, Situation, drive, margin_for,
 };
 use gleaner_protocol::ids::{AgentId, ContainerId};
 use gleaner_protocol::link::{AgentInfo, Hello, LINK_VERSION, ToAgent, ToMaster};
@@ -351,7 +351,9 @@ impl Agent {
             ..
         } = &*self.node;
         let mut kernel = kernel.borrow_mut();
-        let Some(headroom_bytes) = kernel.headroom().filter(|it| self.policy.is_concerned(*it))
+        let Some(headroom_bytes) = kernel
+            .headroom()
+            .filter(|it| self.policy.is_concerned(stage.now(), *it))
         else {
             return;
         };
@@ -360,22 +362,25 @@ impl Agent {
             (run.revocable && run.is_running()).then_some(Borrower {
                 key,
                 working_set_bytes: run.used_bytes,
-                shared_bytes: 0,
+                ..Borrower::default()
             })
         };
         let situation = Situation {
             headroom_bytes,
             revocable: registry.keys().into_iter().filter_map(borrower).collect(),
+            ..Situation::default()
         };
-        for Correction::Kill { key, why } in self.policy.correct(stage.now(), &situation) {
+        for Correction { key, remedy, why } in self.policy.correct(stage.now(), &situation) {
             assert!(
-                headroom_bytes < margin_for(CAPACITY.mem_bytes),
+                headroom_bytes < 2 * margin_for(CAPACITY.mem_bytes),
                 "a task was preempted with memory to spare"
             );
             stage.count("preemptions");
             let (id, _) = registry.keys().into_iter().find(|it| it.1 == key).unwrap();
             stage.judge().story(&id).preempted = true;
-            if registry.preempt(key, why).is_some() {
+            if remedy != Remedy::Kill {
+                registry.evict(key, why);
+            } else if registry.preempt(key, why).is_some() {
                 kernel.signal(&id, true);
             }
         }

@@ -38,6 +38,7 @@ pub(crate) struct Loads {
     pub revocable: Size,
     pub cache_bytes: u64,
     pub reused_cache_bytes: u64,
+    pub revocable_cache_bytes: u64,
     /// Shared memory that dead tasks left charged to the revocable tier. It is host load.
     pub stranded_bytes: u64,
     /// The part of the host load that went into starting revocable tasks.
@@ -184,6 +185,7 @@ impl Span<'_> {
             revocable,
             cache_bytes: cache(scope),
             reused_cache_bytes: active_cache.saturating_add(refaulted),
+            revocable_cache_bytes: cache(revocable_tier),
             stranded_bytes: self.stranded(revocable_tier, Tier::Revocable),
             lending_overhead_millicpus: overhead,
             machine: kernel

@@ -1,5 +1,7 @@
 //! From the kernel's readings to the pool, and to the tiers' limits.
 
+pub(crate) mod gate;
+pub(crate) mod hours;
 mod memory;
 mod meter;
 mod onlooker;

@@ -15,6 +15,7 @@ use gleaner_protocol::size::Size;
 use gleaner_protocol::time::Timestamp;
 use nix::time::{ClockId, clock_gettime};
 
+use super::gate::{self, CpuFloor};
 use super::memory::{self, Saver};
 use super::meter::{self, Enclosed, Measurement, Snapshot, amount};
 use super::reporter::Reporter;
@@ -97,6 +98,8 @@ pub(crate) struct Lender {
     reporter: Reporter,
     /// For the hour and the day, if the estimator looks ahead.
     outlook: Option<[Reporter; 2]>,
+    /// Only an estimator that predicts peaks needs one.
+    floor: Option<CpuFloor>,
     lending: bool,
 }
 
@@ -141,6 +144,8 @@ impl Lender {
             estimator,
             outlook,
             reporter,
+            floor: (settings.kind == EstimatorKind::Adaptive && settings.lend_unallocated)
+                .then(CpuFloor::default),
             lending: true,
         }
     }
@@ -183,6 +188,14 @@ impl Lender {
     pub fn publish(&mut self, node: &Node, measurement: Measurement) {
         let measurement = Arc::new(measurement);
         *lock(&node.measurement) = Arc::clone(&measurement);
+        if let Some((floor, loads)) = self.floor.as_mut().zip(measurement.loads) {
+            let idle = (node.capacity - loads.host - loads.guaranteed).millicpus;
+            let on_machine = loads.machine.map(|it| it.idle + loads.revocable.millicpus);
+            floor.note_idle(
+                node.capacity.millicpus,
+                idle.min(on_machine.unwrap_or(idle)),
+            );
+        }
         self.estimate(
             node,
             measurement.reading(self.gauge.enclosed(&node.config)),
@@ -226,9 +239,14 @@ impl Lender {
             _ => {}
         }
         self.report_outlook(node, time, estimate.ok().and_then(|it| it.horizons));
-        let pool = self
-            .reporter
-            .follow(time, estimate.ok().map(|estimate| size(estimate.pool)));
+        let floor = Size {
+            millicpus: (self.floor.as_ref().filter(|_| self.lending)).map_or(0, |it| it.millicpus),
+            mem_bytes: 0,
+        };
+        let floor = floor.least(self.largest_pool());
+        let pool = (self.reporter)
+            .follow(time, estimate.ok().map(|estimate| size(estimate.pool)))
+            .map(|pool| gate::pass(node, pool.most(floor)));
         let changed = node
             .pool
             .send_if_modified(|reported| std::mem::replace(reported, pool) != pool);
@@ -244,9 +262,11 @@ impl Lender {
         let outlook = Some(Outlook {
             hour: hour
                 .follow(time, horizons.map(|it| size(it.hour.pool)))
+                .map(|pool| gate::ahead(node, pool, Duration::from_secs(3600)))
                 .unwrap_or_default(),
             day: day
                 .follow(time, horizons.map(|it| size(it.day.pool)))
+                .map(|pool| gate::ahead(node, pool, Duration::from_secs(24 * 3600)))
                 .unwrap_or_default(),
         });
         node.outlook

@@ -14,15 +14,20 @@ use crate::node::Node;
 use crate::qos::margin_for;
 
 /// How long the tier's quota stays lifted after a revocation.
-const TIME_TO_DIE: Duration = Duration::from_secs(2);
+const TIME_TO_DIE: Duration = Duration::from_secs(1);
 
 const SLACK_BYTES: u64 = 4 * MIB;
+/// A growing job passes its charge by some before it is paused.
+const OVERSHOOT_BYTES: u64 = 32 * MIB;
 
 #[derive(Default)]
 pub(crate) struct Tiers {
     /// The revocable tier's limit, once known. Held while the next one is chosen and written.
     memory_limit: Mutex<Option<u64>>,
     last_revocation: Mutex<Option<Instant>>,
+    /// The pool, were lending not stopped. Running tasks keep their limits when it is.
+    lendable: Mutex<Option<Size>>,
+    allowance: Mutex<Option<u64>>,
 }
 
 /// What the containers of each tier hold together.
@@ -35,6 +40,8 @@ struct Held {
     allowed_bytes: u64,
     /// The same, whatever the host can spare.
     own_limits_bytes: u64,
+    /// The most that the operator lends, if their own limits add up to more.
+    allowance_bytes: Option<u64>,
 }
 
 impl Held {
@@ -51,18 +58,30 @@ impl Held {
                     .saturating_add(holding.mem_limit_bytes.unwrap_or(u64::MAX));
             }
         }
-        // A fixed pool is all that the operator lends. Otherwise QoS acts first, at a whole margin.
-        let loads = node
-            .recent_measurement()
-            .loads
-            .filter(|_| node.config.estimator.kind != EstimatorKind::Fixed);
-        let capacity = node.capacity.mem_bytes;
-        let spare = loads.map_or(0, |loads| {
-            capacity.saturating_sub(
-                (loads.host + loads.guaranteed).mem_bytes + margin_for(capacity) / 2,
-            )
-        });
-        held.allowed_bytes = held.own_limits_bytes.min(spare / (4 * MIB) * (4 * MIB));
+        let (config, capacity) = (&node.config, node.capacity.mem_bytes);
+        let (is_fixed, margin) = (
+            config.estimator.kind == EstimatorKind::Fixed,
+            margin_for(capacity),
+        );
+        let mut most = config.protection.pool_ceiling();
+        if is_fixed {
+            most = most.least(config.estimator.fixed_size());
+        }
+        let allowance = (most
+            .mem_bytes
+            .saturating_add(held.regular_in_revocable.mem_bytes))
+        .max(held.revocable.mem_bytes)
+        .saturating_add(OVERSHOOT_BYTES);
+        held.allowance_bytes = (allowance < held.own_limits_bytes).then_some(allowance);
+        // QoS acts first: at the allowance, or at a whole margin of headroom.
+        let spare = match node.recent_measurement().loads {
+            _ if is_fixed => u64::MAX,
+            Some(loads) => spare_bytes(capacity, margin, loads),
+            None => 0,
+        };
+        held.allowed_bytes = (held.own_limits_bytes)
+            .min(allowance.saturating_add(margin))
+            .min(spare / (4 * MIB) * (4 * MIB));
         held
     }
 
@@ -92,6 +111,30 @@ impl Tiers {
         node.bells.tiers.ring();
     }
 
+    fn has_dying(&self) -> bool {
+        lock(&self.last_revocation).is_some_and(|at| at.elapsed() < TIME_TO_DIE)
+    }
+
+    pub fn lendable(&self) -> Option<Size> {
+        *lock(&self.lendable)
+    }
+
+    /// Returns the earlier one.
+    pub(super) fn set_lendable(&self, pool: Size) -> Option<Size> {
+        lock(&self.lendable).replace(pool)
+    }
+
+    /// The most that revocable containers may use together, if they could exceed it.
+    pub fn allowance(&self) -> Option<u64> {
+        *lock(&self.allowance)
+    }
+
+    fn wanted_limit(&self, node: &Node, pool: Size, stranded_bytes: u64) -> u64 {
+        let held = Held::now(node);
+        *lock(&self.allowance) = held.allowance_bytes;
+        held.memory_limit(pool, stranded_bytes)
+    }
+
     /// Blocks. Call it once a revocable container is admitted, before it is launched.
     pub fn make_room(&self, node: &Node) -> gleaner_isolator::Result<()> {
         let mut limit = lock(&self.memory_limit);
@@ -99,8 +142,8 @@ impl Tiers {
             .recent_measurement()
             .loads
             .map_or(0, |loads| loads.stranded_bytes);
-        let pool = node.pool.borrow().unwrap_or_default();
-        let wanted = Held::now(node).memory_limit(pool, stranded);
+        let pool = self.lendable().unwrap_or_default();
+        let wanted = self.wanted_limit(node, pool, stranded);
         if limit.is_none_or(|bytes| bytes < wanted) {
             *limit = node.isolator.set_revocable_memory_limit(Some(wanted))?;
         }
@@ -109,7 +152,7 @@ impl Tiers {
 
     fn follow_pool(&self, node: &Node, pool: Size, loads: Loads) -> gleaner_isolator::Result<()> {
         let mut limit = lock(&self.memory_limit);
-        let wanted = Held::now(node).memory_limit(pool, loads.stranded_bytes);
+        let wanted = self.wanted_limit(node, pool, loads.stranded_bytes);
         *limit = node.isolator.set_revocable_memory_limit(Some(wanted))?;
         Ok(())
     }
@@ -117,7 +160,8 @@ impl Tiers {
 
 pub(crate) fn run(node: &Node) {
     let (mut busy, mut last_complaint) = (false, None);
-    while node.bells.tiers.wait(Duration::from_secs(60)) != Wake::Closed {
+    let pause = || TIME_TO_DIE * if node.tiers.has_dying() { 1 } else { 60 };
+    while node.bells.tiers.wait(pause()) != Wake::Closed {
         let complaint = adjust(node, &mut busy).err().map(|error| error.to_string());
         if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
             tracing::warn!("{complaint}");
@@ -131,23 +175,28 @@ fn adjust(node: &Node, busy: &mut bool) -> gleaner_isolator::Result<()> {
     let weight = node
         .isolator
         .set_guaranteed_weight(held.guaranteed.millicpus);
-    let pool = *node.pool.borrow();
-    // Without a reading the limits stay as they are.
-    let Some((pool, loads)) = pool.zip(node.recent_measurement().loads) else {
-        return weight;
-    };
-
+    // Without a reading, what follows from readings stays as it is.
+    let (pool, loads) = (node.tiers.lendable(), node.recent_measurement().loads);
     *busy = !node.isolator.tiers_are_siblings_of_services()
-        && loads
-            .machine
-            .map_or(*busy, |machine| is_busy(machine, *busy));
-    let share = (pool + held.regular_in_revocable).millicpus;
-    let dying = lock(&node.tiers.last_revocation).is_some_and(|at| at.elapsed() < TIME_TO_DIE);
-    let quota = node
-        .isolator
-        .set_revocable_quota((*busy && !dying).then_some(share));
-    let memory = node.tiers.follow_pool(node, pool, loads);
+        && (loads.and_then(|loads| loads.machine)).map_or(*busy, |machine| is_busy(machine, *busy));
+    let quotas = [
+        (pool.filter(|_| *busy)).map(|pool| (pool + held.regular_in_revocable).millicpus),
+        node.qos.holds.throttle(),
+        node.config.protection.tier_cap(),
+    ];
+    let quota = quotas.into_iter().flatten().min();
+    let quota = (node.isolator).set_revocable_quota(quota.filter(|_| !node.tiers.has_dying()));
+    let memory = (pool.zip(loads)).map_or(Ok(()), |(pool, loads)| {
+        node.tiers.follow_pool(node, pool, loads)
+    });
     weight.and(quota).and(memory)
+}
+
+/// What the tier may grow into. One that streams files would fill all of it with cache, and so is
+/// kept out of the cache that the protected load reuses.
+fn spare_bytes(capacity: u64, margin: u64, loads: Loads) -> u64 {
+    let reused = loads.reused_cache_bytes * u64::from(loads.revocable_cache_bytes > margin);
+    capacity.saturating_sub((loads.host + loads.guaranteed).mem_bytes + margin / 2 + reused)
 }
 
 /// The quota itself makes the machine idle, so only a lull outside the tiers lifts it.
@@ -186,6 +235,19 @@ mod tests {
             ..held
         };
         assert_eq!(overcommitted.memory_limit(memory(100), 0), 500 * MIB);
+    }
+
+    #[test]
+    fn only_a_tier_with_much_cache_is_kept_out_of_the_protected_loads() {
+        let spare = |revocable_cache_bytes| {
+            let loads = Loads {
+                reused_cache_bytes: 500,
+                revocable_cache_bytes,
+                ..Loads::default()
+            };
+            spare_bytes(1000, 60, loads)
+        };
+        assert_eq!((spare(10), spare(100)), (970, 470));
     }
 
     #[test]

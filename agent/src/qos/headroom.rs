@@ -1,39 +1,70 @@
-//! Kills the fewest revocable containers that restore a margin of free memory.
+//! Takes memory back from the fewest revocable containers that restore a margin of free memory:
+//! gently while there is time, and at once when there is not. Pure.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 
 use gleaner_protocol::size::{GIB, MIB, format_bytes};
 
-use super::{Borrower, Correction, QosPolicy, Situation};
+use super::fall::Fall;
+use super::victims::{self, Borrower, Need};
+use super::{Correction, QosPolicy, Remedy};
+use crate::task::EVICTION_GRACE;
 
 /// A victim that takes longer than this to die is not waited for.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Nor is one whose memory has stopped moving to swap for this long.
+const SWAP_PATIENCE: Duration = Duration::from_secs(5);
+/// From a reading to the first memory that a kill frees.
+const REACTION: Duration = Duration::from_millis(10);
 /// Headroom is polled as if it could fall at 8 GB/s.
 const FASTEST_FALL_BYTES_PER_MICROSECOND: u64 = 8000;
+const POLL_WHILE_FALLING: Duration = Duration::from_millis(2);
 const SHORTEST_POLL: Duration = Duration::from_millis(4);
+/// An allowance has a margin of its own above it, and looking at it costs more.
+const SHORTEST_ALLOWANCE_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 
-/// The headroom below which revocable containers are killed.
+/// The headroom below which memory is taken back.
 pub fn margin_for(capacity_bytes: u64) -> u64 {
     (capacity_bytes / 50)
         .clamp(64 * MIB, 2 * GIB)
         .min(capacity_bytes / 8)
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Situation {
+    /// Read after the containers, so that memory being freed is never missed by both.
+    pub headroom_bytes: u64,
+    pub revocable: Vec<Borrower>,
+    /// The most that they may use together, where the operator has set that.
+    pub allowance_bytes: Option<u64>,
+    pub swap_room_bytes: u64,
+}
+
 #[derive(Debug)]
 pub struct HeadroomPolicy {
     capacity_bytes: u64,
     margin: u64,
+    /// Headroom that counts as none.
+    kept_free: u64,
     /// The margin, or less after a kill that left its memory behind.
     threshold: u64,
+    /// The latest, less what is kept free.
+    headroom: u64,
+    allowance_left: Option<u64>,
+    fall: Fall,
+    /// A fall that was fast counts as fast until then: the kills themselves interrupt it.
+    hurried_until: Duration,
     victims: HashMap<u64, Victim>,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Victim {
-    killed_at: Duration,
+    remedy: Remedy,
+    /// Until then its memory counts as on its way back.
+    deadline: Duration,
+    least_bytes: u64,
     held_shared_memory: bool,
 }
 
@@ -43,21 +74,68 @@ impl HeadroomPolicy {
         Self {
             capacity_bytes,
             margin,
+            kept_free: 0,
             threshold: margin,
+            headroom: u64::MAX,
+            allowance_left: None,
+            fall: Fall::default(),
+            hurried_until: Duration::ZERO,
             victims: HashMap::new(),
         }
     }
 
-    /// A dead task's tmpfs stays, and is no reason to kill its neighbours: after such a death,
-    /// only a further fall is.
-    fn bury_the_dead(&mut self, situation: &Situation) {
-        let is_dead =
-            |key: &u64, _: &mut Victim| situation.revocable.iter().all(|it| it.key != *key);
-        let dead: Vec<_> = self.victims.extract_if(is_dead).collect();
-        if dead.iter().any(|(_, victim)| victim.held_shared_memory) {
-            self.threshold = self
-                .threshold
-                .min(self.further_fall(situation.headroom_bytes));
+    #[must_use]
+    pub fn keeping_free(self, kept_free: u64) -> Self {
+        Self { kept_free, ..self }
+    }
+
+    /// Sees every reading of the headroom, and says whether the containers are worth reading.
+    pub fn is_concerned(&mut self, now: Duration, headroom_bytes: u64) -> bool {
+        self.fall.note(now, headroom_bytes);
+        self.headroom = headroom_bytes.saturating_sub(self.kept_free);
+        self.threshold = (self.further_fall(self.headroom)).clamp(self.threshold, self.margin);
+        self.allowance_left = None;
+        self.headroom < self.line() || !self.victims.is_empty()
+    }
+
+    /// The headroom below which it would act now.
+    pub fn floor(&self) -> u64 {
+        self.line().saturating_add(self.kept_free)
+    }
+
+    /// The threshold, unless the fall would cross all of that before a kill could help.
+    fn line(&self) -> u64 {
+        let ahead = self.fall.over(REACTION).saturating_sub(self.kept_free);
+        ahead.clamp(self.threshold, 2 * self.threshold)
+    }
+
+    fn is_falling_fast(&self) -> bool {
+        self.fall.depth() >= self.margin / 4
+    }
+
+    fn follow_victims(&mut self, now: Duration, situation: &Situation) {
+        let mut left_memory_behind = false;
+        let little = self.margin / 16;
+        self.victims.retain(|key, victim| {
+            let Some(borrower) = situation.revocable.iter().find(|it| it.key == *key) else {
+                left_memory_behind |= victim.held_shared_memory;
+                return false;
+            };
+            if victim.remedy != Remedy::PageOut {
+                return true;
+            }
+            if borrower.working_set_bytes + MIB < victim.least_bytes {
+                (victim.least_bytes, victim.deadline) =
+                    (borrower.working_set_bytes, now + SWAP_PATIENCE);
+            }
+            // One that swap did not help is remembered for as long as the shortage lasts.
+            let is_over = now >= victim.deadline && self.headroom >= self.threshold;
+            borrower.working_set_bytes > little && !is_over
+        });
+        // A dead task's tmpfs stays, and is no reason to kill its neighbours: after such a death,
+        // only a further fall is.
+        if left_memory_behind {
+            self.threshold = self.threshold.min(self.further_fall(self.headroom));
         }
     }
 
@@ -65,198 +143,180 @@ impl HeadroomPolicy {
         (headroom / 2).min(headroom.saturating_sub(self.margin / 4))
     }
 
-    fn on_its_way_back(&self, now: Duration, situation: &Situation) -> u64 {
-        let is_dying = |borrower: &&Borrower| {
-            let victim = self.victims.get(&borrower.key);
-            victim.is_some_and(|victim| now.saturating_sub(victim.killed_at) < PATIENCE)
+    /// Chooses victims for what is lacking beyond the memory that is on its way back, and gives
+    /// each at least the `mildest` remedy.
+    fn take(
+        &mut self,
+        now: Duration,
+        situation: &Situation,
+        lacking: u64,
+        mildest: Remedy,
+        why: &str,
+    ) -> Vec<Correction> {
+        let (mut bytes, mut candidates) = (lacking, Vec::new());
+        let mut swap_room = situation.swap_room_bytes;
+        for borrower in &situation.revocable {
+            match self.victims.get(&borrower.key) {
+                Some(victim) if victim.remedy >= mildest && now < victim.deadline => {
+                    bytes = bytes.saturating_sub(borrower.working_set_bytes);
+                    if victim.remedy == Remedy::PageOut {
+                        swap_room = swap_room.saturating_sub(borrower.working_set_bytes);
+                    }
+                }
+                Some(victim) if victim.remedy == Remedy::Kill => {}
+                victim => candidates.push(Borrower {
+                    stopping: borrower.stopping || victim.is_some(),
+                    ..*borrower
+                }),
+            }
+        }
+        // Ending one that holds next to nothing, as after a page-out, helps only as a last resort.
+        let little = self.margin / 16;
+        if candidates.iter().any(|it| it.working_set_bytes > little) {
+            candidates.retain(|it| it.working_set_bytes > little);
+        } else if mildest == Remedy::PageOut {
+            candidates.clear();
+        }
+        let need = Need {
+            bytes,
+            useful_bytes: (self.margin).saturating_add(self.fall.over(Duration::from_millis(500))),
+            excess_bytes: self.margin / 4,
         };
-        situation
-            .revocable
-            .iter()
-            .filter(is_dying)
-            .map(|it| it.working_set_bytes)
-            .sum()
+        let mut corrections = Vec::new();
+        for borrower in victims::choose(candidates, need) {
+            let held = borrower.working_set_bytes;
+            let remedy = mildest.max(match self.victims.get(&borrower.key).map(|it| it.remedy) {
+                Some(Remedy::AskToStop) => Remedy::Kill,
+                None if held <= swap_room && !borrower.stopping => Remedy::PageOut,
+                _ => Remedy::AskToStop,
+            });
+            swap_room = swap_room.saturating_sub(held);
+            self.note_victim(now, &borrower, remedy);
+            corrections.push(Correction {
+                key: borrower.key,
+                remedy,
+                why: format!("{why}, and this task was using {}", format_bytes(held)),
+            });
+        }
+        corrections
     }
 
-    fn is_possible(&self, situation: &Situation) -> bool {
-        let used: u128 = situation
-            .revocable
-            .iter()
-            .map(|it| u128::from(it.working_set_bytes))
-            .sum();
-        used <= u128::from(self.capacity_bytes + self.margin)
+    fn note_victim(&mut self, now: Duration, borrower: &Borrower, remedy: Remedy) {
+        let patience = match remedy {
+            Remedy::PageOut => SWAP_PATIENCE,
+            Remedy::AskToStop => EVICTION_GRACE + PATIENCE,
+            Remedy::Kill => PATIENCE,
+        };
+        let much = (self.margin / 4).min(borrower.working_set_bytes / 2).max(1);
+        let victim = Victim {
+            remedy,
+            deadline: now + patience,
+            least_bytes: borrower.working_set_bytes,
+            held_shared_memory: borrower.shared_bytes >= much,
+        };
+        self.victims.insert(borrower.key, victim);
     }
 
-    fn kill(&mut self, now: Duration, borrower: &Borrower, headroom: u64) -> Correction {
-        let held_shared_memory =
-            borrower.shared_bytes >= (self.margin / 4).min(borrower.working_set_bytes / 2).max(1);
-        self.victims.insert(
-            borrower.key,
-            Victim {
-                killed_at: now,
-                held_shared_memory,
+    fn restore_headroom(&mut self, now: Duration, situation: &Situation) -> Vec<Correction> {
+        let line = self.line();
+        if self.headroom >= line {
+            return Vec::new();
+        }
+        if self.is_falling_fast() {
+            self.hurried_until = now + Duration::from_secs(1);
+        }
+        let is_hurried = now < self.hurried_until;
+        let is_urgent = is_hurried || situation.headroom_bytes < self.threshold / 2;
+        let margin = self.margin.saturating_add(self.kept_free);
+        let why = format!(
+            "the protected load needed memory: {} of {} was free, {} the margin of {}{}",
+            format_bytes(situation.headroom_bytes),
+            format_bytes(self.capacity_bytes),
+            if situation.headroom_bytes < margin {
+                "below"
+            } else {
+                "about to go below"
+            },
+            format_bytes(margin),
+            match self.fall.over(Duration::from_secs(1)) {
+                pace if is_hurried && pace > 0 =>
+                    format!(" and falling by {}/s", format_bytes(pace)),
+                _ => String::new(),
             },
         );
-        let why = format!(
-            "the protected load needed memory: {} of {} was free, below the margin of {}, \
-             and this task was using {}",
-            format_bytes(headroom),
-            format_bytes(self.capacity_bytes),
-            format_bytes(self.margin),
-            format_bytes(borrower.working_set_bytes),
-        );
-        Correction::Kill {
-            key: borrower.key,
-            why,
+        let mildest = if is_urgent {
+            Remedy::Kill
+        } else {
+            Remedy::PageOut
+        };
+        let lacking = self.floor().saturating_sub(situation.headroom_bytes);
+        self.take(now, situation, lacking, mildest, &why)
+    }
+
+    fn keep_allowance(
+        &mut self,
+        now: Duration,
+        situation: &Situation,
+        used: u64,
+    ) -> Vec<Correction> {
+        let Some(allowance) = situation.allowance_bytes else {
+            return Vec::new();
+        };
+        self.allowance_left = Some(allowance.saturating_sub(used));
+        let excess = used.saturating_sub(allowance);
+        if excess == 0 {
+            return Vec::new();
         }
+        let why = format!(
+            "revocable tasks together used {}, above the {} that the host lends",
+            format_bytes(used),
+            format_bytes(allowance),
+        );
+        let mildest = if excess > self.margin / 4 {
+            Remedy::Kill
+        } else {
+            Remedy::AskToStop
+        };
+        // The allowance covers every size, so those that keep to theirs are not to blame.
+        let mut suspects = situation.clone();
+        (suspects.revocable).retain(|it| {
+            it.working_set_bytes > it.size_bytes || self.victims.contains_key(&it.key)
+        });
+        self.take(now, &suspects, excess, mildest, &why)
     }
 }
 
 impl QosPolicy for HeadroomPolicy {
-    fn is_concerned(&mut self, headroom_bytes: u64) -> bool {
-        self.threshold = self
-            .further_fall(headroom_bytes)
-            .clamp(self.threshold, self.margin);
-        headroom_bytes < self.threshold || !self.victims.is_empty()
-    }
+    type Situation = Situation;
+    type Decision = Vec<Correction>;
 
     fn correct(&mut self, now: Duration, situation: &Situation) -> Vec<Correction> {
-        if !self.is_possible(situation) {
+        let used = (situation.revocable.iter())
+            .fold(0u64, |sum, it| sum.saturating_add(it.working_set_bytes));
+        if used > self.capacity_bytes.saturating_add(self.margin) {
             return Vec::new();
         }
-        self.bury_the_dead(situation);
-        let mut expected = situation
-            .headroom_bytes
-            .saturating_add(self.on_its_way_back(now, situation));
-        let mut candidates: Vec<_> = situation
-            .revocable
-            .iter()
-            .filter(|it| !self.victims.contains_key(&it.key))
-            .collect();
-        // Largest first makes the fewest victims; among equals the youngest loses least work.
-        candidates.sort_by_key(|it| Reverse((it.working_set_bytes / MIB, it.key)));
-
-        let mut kills = Vec::new();
-        for borrower in candidates {
-            if expected >= self.threshold {
-                break;
-            }
-            expected += borrower.working_set_bytes;
-            kills.push(self.kill(now, borrower, situation.headroom_bytes));
-        }
-        kills
+        self.is_concerned(now, situation.headroom_bytes);
+        self.follow_victims(now, situation);
+        let mut corrections = self.restore_headroom(now, situation);
+        corrections.extend(self.keep_allowance(now, situation, used));
+        corrections
     }
 
-    fn next_look(&self, headroom_bytes: u64) -> Duration {
-        let slack = headroom_bytes.saturating_sub(self.threshold);
-        Duration::from_micros(slack / FASTEST_FALL_BYTES_PER_MICROSECOND)
-            .clamp(SHORTEST_POLL, LONGEST_POLL)
+    fn next_look(&self) -> Duration {
+        let time = |bytes| Duration::from_micros(bytes / FASTEST_FALL_BYTES_PER_MICROSECOND);
+        let shortest = if self.is_falling_fast() {
+            POLL_WHILE_FALLING
+        } else {
+            SHORTEST_POLL
+        };
+        let for_allowance = (self.allowance_left)
+            .map_or(LONGEST_POLL, |left| time(left).max(SHORTEST_ALLOWANCE_POLL));
+        (time(self.headroom.saturating_sub(self.line())).min(for_allowance))
+            .clamp(shortest, LONGEST_POLL)
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const SPARED: [u64; 0] = [];
-
-    /// Each container is (key, working set, shared), in MiB. The margin is 64.
-    fn kills(
-        policy: &mut HeadroomPolicy,
-        millis: u64,
-        headroom: u64,
-        containers: &[(u64, u64, u64)],
-    ) -> Vec<u64> {
-        let revocable = containers
-            .iter()
-            .map(|&(key, working_set, shared)| Borrower {
-                key,
-                working_set_bytes: working_set * MIB,
-                shared_bytes: shared * MIB,
-            });
-        let situation = Situation {
-            headroom_bytes: headroom * MIB,
-            revocable: revocable.collect(),
-        };
-        if !policy.is_concerned(situation.headroom_bytes) {
-            return Vec::new();
-        }
-        let corrections = policy.correct(Duration::from_millis(millis), &situation);
-        corrections
-            .into_iter()
-            .map(|Correction::Kill { key, .. }| key)
-            .collect()
-    }
-
-    #[test]
-    fn kills_the_fewest_and_only_below_the_margin() {
-        let containers = [(1, 20, 0), (2, 30, 0), (3, 20, 0), (4, 5, 0)];
-        let fresh = || HeadroomPolicy::new(GIB);
-        assert_eq!(kills(&mut fresh(), 0, 64, &containers), SPARED);
-        assert_eq!(kills(&mut fresh(), 0, 63, &containers), [2]);
-        assert_eq!(kills(&mut fresh(), 0, 20, &containers), [2, 3]);
-    }
-
-    #[test]
-    fn counts_memory_on_its_way_back_but_not_for_ever() {
-        let policy = &mut HeadroomPolicy::new(GIB);
-        assert_eq!(kills(policy, 0, 60, &[(1, 90, 0), (2, 100, 0)]), [2]);
-        assert_eq!(kills(policy, 10, 30, &[(1, 90, 0), (2, 50, 0)]), SPARED);
-        assert_eq!(kills(policy, 2000, 30, &[(1, 90, 0), (2, 50, 0)]), [1]);
-    }
-
-    #[test]
-    fn a_protected_load_that_keeps_growing_gets_the_next_victim() {
-        let policy = &mut HeadroomPolicy::new(GIB);
-        assert_eq!(kills(policy, 0, 60, &[(1, 90, 0), (2, 100, 0)]), [2]);
-        assert_eq!(kills(policy, 50, 60, &[(1, 90, 0)]), [1]);
-    }
-
-    #[test]
-    fn a_tmpfs_that_stays_starts_no_chain_of_kills() {
-        let policy = &mut HeadroomPolicy::new(GIB);
-        let neighbours = [(1, 5, 0), (2, 6, 0)];
-        assert_eq!(
-            kills(policy, 0, 50, &[(1, 5, 0), (2, 6, 0), (3, 900, 899)]),
-            [3]
-        );
-        for (millis, headroom) in [(10, 48), (5000, 66), (60_000, 44)] {
-            assert_eq!(kills(policy, millis, headroom, &neighbours), SPARED);
-        }
-        assert_eq!(
-            kills(policy, 61_000, 30, &neighbours),
-            [2],
-            "the protected load has grown"
-        );
-
-        assert_eq!(kills(policy, 62_000, 900, &[(1, 5, 0)]), SPARED);
-        assert_eq!(
-            kills(policy, 63_000, 63, &[(1, 5, 0)]),
-            [1],
-            "the whole margin is back"
-        );
-    }
-
-    #[test]
-    fn usage_above_capacity_kills_nothing() {
-        assert_eq!(
-            kills(
-                &mut HeadroomPolicy::new(GIB),
-                0,
-                0,
-                &[(1, 5000, 0), (2, 9, 0)]
-            ),
-            SPARED
-        );
-    }
-
-    #[test]
-    fn looks_more_often_as_headroom_shrinks() {
-        let policy = HeadroomPolicy::new(4 * GIB);
-        let looks = [4 * GIB, GIB, 256 * MIB, 0].map(|headroom| policy.next_look(headroom));
-        assert!(
-            looks.is_sorted_by(|earlier, later| earlier > later),
-            "{looks:?}"
-        );
-    }
-}
+#[path = "headroom_tests.rs"]
+mod tests;

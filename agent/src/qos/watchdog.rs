@@ -1,65 +1,180 @@
-//! The thread that polls headroom and carries out the policy's corrections. It waits for no
-//! disk, no reclaim and no master.
+//! The thread that watches the headroom and sends the kills, and those that free the victims'
+//! memory. None of them starts a thread, logs, or waits for a disk, a reclaim or the master.
 
-use gleaner_isolator::Tier;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use super::{Borrower, Correction, QosPolicy, Situation};
-use crate::bell::Wake;
+use gleaner_isolator::{Container, HeadroomMeter, Strike, urgency};
+use gleaner_protocol::ids::ContainerId;
+
+use super::{Borrower, Correction, HeadroomPolicy, QosPolicy, Remedy, Situation, margin_for};
+use crate::bell::{Wake, lock};
 use crate::node::Node;
+use crate::task::Tenant;
 
-pub(crate) fn run(node: &Node, mut policy: impl QosPolicy) {
-    loop {
-        node.pulse.beat();
-        let headroom = node.isolator.memory_headroom();
-        if headroom.is_some_and(|bytes| policy.is_concerned(bytes))
-            && let Some(situation) = look_closely(node)
-        {
-            for Correction::Kill { key, why } in policy.correct(node.started.elapsed(), &situation)
-            {
-                kill(node, key, why);
+const REAPERS: usize = 3;
+/// With looks this close together, waiting for a CPU would matter. With more room, a real-time
+/// thread would only get in the services' way.
+const CLOSE_LOOKS: Duration = Duration::from_millis(12);
+/// A revocable launch rings the bell, but the pulse must go on.
+const WHILE_EMPTY: Duration = Duration::from_millis(250);
+
+/// A correction, and what has been done about it.
+pub(super) struct Deed {
+    pub id: ContainerId,
+    pub correction: Correction,
+    /// From the reading that crossed the threshold to SIGKILL.
+    pub took: Duration,
+}
+
+type Victim = (Arc<Container>, Strike);
+
+pub(crate) fn run(node: &Node) {
+    let (reapers, victims) = mpsc::channel();
+    let victims = Mutex::new(victims);
+    thread::scope(|scope| {
+        for _ in 0..REAPERS {
+            let reaper = thread::Builder::new().name("gleaner-reap".to_owned());
+            if let Err(error) = reaper.spawn_scoped(scope, || reap(node, &victims)) {
+                tracing::warn!("memory will come back slowly: cannot start a thread: {error}");
             }
         }
-        // A revocable launch rings the bell.
-        let worth_watching = headroom.filter(|_| node.registry.has_revocable());
-        if node
-            .bells
-            .watchdog
-            .wait(policy.next_look(worth_watching.unwrap_or(u64::MAX)))
-            == Wake::Closed
-        {
+        let policy = HeadroomPolicy::new(node.capacity.mem_bytes)
+            .keeping_free(node.config.protection.keep_free.mem_bytes);
+        let watchdog = Watchdog {
+            node,
+            policy,
+            meter: node.isolator.headroom_meter(),
+            reapers,
+        };
+        watchdog.watch();
+    });
+}
+
+fn reap(node: &Node, victims: &Mutex<Receiver<Victim>>) {
+    urgency::favour_thread();
+    loop {
+        let Ok((container, strike)) = lock(victims).recv() else {
             return;
-        }
+        };
+        node.tiers.let_victims_die(node);
+        container.hasten(strike);
     }
 }
 
-fn look_closely(node: &Node) -> Option<Situation> {
-    if node.recent_measurement().absurd {
-        return None;
+struct Watchdog<'a> {
+    node: &'a Node,
+    policy: HeadroomPolicy,
+    meter: HeadroomMeter,
+    reapers: Sender<Victim>,
+}
+
+impl Watchdog<'_> {
+    fn watch(mut self) {
+        let node = self.node;
+        let (floor, margin) = (self.policy.floor(), margin_for(node.capacity.mem_bytes));
+        let thresholds = [floor, floor.saturating_add(margin)];
+        let mut alarms = node.isolator.memory_alarms(&thresholds);
+        urgency::favour_thread();
+        rehearse();
+        let locked = urgency::lock_memory();
+        tracing::debug!(alarms = alarms.count(), locked, "watching the headroom");
+        let mut real_time = false;
+        loop {
+            node.pulse.beat();
+            let pause = self.look().unwrap_or(WHILE_EMPTY);
+            if real_time != (pause <= CLOSE_LOOKS) {
+                real_time = !real_time;
+                urgency::set_real_time(real_time);
+            }
+            if node.bells.watchdog.wait(&mut alarms, pause) == Wake::Closed {
+                return;
+            }
+        }
     }
-    let readings = node
-        .registry
-        .read_containers(|tier| tier == Tier::Revocable);
-    let revocable = readings.into_iter().filter_map(|(key, _, reading)| {
-        let memory = reading.memory?;
-        Some(Borrower {
-            key,
-            working_set_bytes: memory.working_set_bytes,
-            shared_bytes: memory.shared_bytes,
-        })
-    });
-    Some(Situation {
-        revocable: revocable.collect(),
-        headroom_bytes: node.isolator.memory_headroom()?,
+
+    /// Returns how soon to look again, unless there is nobody to take memory from.
+    fn look(&mut self) -> Option<Duration> {
+        let (node, woke) = (self.node, Instant::now());
+        let is_worth_watching = node.registry.has_revocable();
+        let allowance_bytes = node.tiers.allowance();
+        if let Some(headroom) = self.meter.read(self.policy.floor())
+            && (self.policy.is_concerned(node.started.elapsed(), headroom)
+                || allowance_bytes.is_some())
+            && !node.recent_measurement().absurd
+        {
+            self.look_closely(allowance_bytes, woke);
+        }
+        is_worth_watching.then(|| self.policy.next_look())
+    }
+
+    fn look_closely(&mut self, allowance_bytes: Option<u64>, woke: Instant) {
+        let node = self.node;
+        let tenants = node.registry.borrowers();
+        let revocable = tenants.iter().filter_map(glance).collect();
+        let Some(headroom_bytes) = self.meter.read(self.policy.floor()) else {
+            return;
+        };
+        let situation = Situation {
+            headroom_bytes,
+            revocable,
+            allowance_bytes,
+            swap_room_bytes: node.qos.swap_room_bytes.load(Ordering::Relaxed),
+        };
+        for correction in self.policy.correct(node.started.elapsed(), &situation) {
+            let Some(tenant) = tenants.iter().find(|it| it.key == correction.key) else {
+                continue;
+            };
+            let took = self.carry_out(tenant, &correction, woke);
+            lock(&node.qos.deeds).push(Deed {
+                id: tenant.id.clone(),
+                correction,
+                took,
+            });
+            node.bells.steward.ring();
+        }
+    }
+
+    fn carry_out(&self, tenant: &Tenant, correction: &Correction, woke: Instant) -> Duration {
+        let (registry, why) = (&self.node.registry, correction.why.clone());
+        match correction.remedy {
+            _ if self.node.config.protection.dry_run => {}
+            Remedy::PageOut => {}
+            Remedy::AskToStop => registry.evict(tenant.key, why),
+            Remedy::Kill => {
+                let strike = (tenant.handle).strike(|| drop(registry.preempt(tenant.key, why)));
+                let took = woke.elapsed();
+                // With no reaper, the container's own lifecycle finishes the kill.
+                drop(self.reapers.send((Arc::clone(&tenant.handle), strike)));
+                return took;
+            }
+        }
+        Duration::ZERO
+    }
+}
+
+fn glance(tenant: &Tenant) -> Option<Borrower> {
+    let (memory, cpu_time) = tenant.handle.glance()?;
+    Some(Borrower {
+        key: tenant.key,
+        priority: tenant.priority,
+        size_bytes: tenant.size.mem_bytes,
+        working_set_bytes: memory.working_set_bytes,
+        shared_bytes: memory.shared_bytes,
+        cpu_time,
+        stopping: tenant.stopping,
     })
 }
 
-fn kill(node: &Node, key: u64, why: String) {
-    let Some(container) = node.registry.preempt(key, why) else {
-        return;
+/// Only pages that have been used are locked, and the first real kill must not wait for the disk.
+fn rehearse() {
+    let situation = Situation {
+        revocable: vec![Borrower::default(); 2],
+        ..Situation::default()
     };
-    // A kill blocks until the memory is free. If it fails, or no thread can be had, the
-    // container's own lifecycle kills it too, and reports the error.
-    let killer = std::thread::Builder::new().name("gleaner-kill".to_owned());
-    drop(killer.spawn(move || container.kill()));
-    node.tiers.let_victims_die(node);
+    let mut policy = HeadroomPolicy::new(1 << 30);
+    std::hint::black_box(policy.correct(Duration::ZERO, std::hint::black_box(&situation)));
 }

@@ -12,6 +12,7 @@ use super::outcome::{Refusal, memory_limit};
 use super::record::Record;
 use super::user::UserRules;
 use crate::disk::{Sandbox, resources_file, shortage};
+use crate::lending::gate;
 use crate::node::Node;
 use crate::{Config, qos};
 
@@ -24,6 +25,9 @@ pub(super) fn launch(node: &Node, record: &Record) -> Result<isolator::Container
 
     if let Some(why) = shortage(&node.sandboxes.roots()) {
         node.bells.collector.ring();
+        return Err(Refusal::no_room(why));
+    }
+    if let Some(why) = gate::refusal(node).filter(|_| holding.tier == Tier::Revocable) {
         return Err(Refusal::no_room(why));
     }
     node.registry.admit(&container.id, holding, room(node))?;
@@ -86,7 +90,7 @@ pub(crate) fn limits(record: &Record, config: &Config) -> isolator::Limits {
     let applied = record.as_applied();
     isolator::Limits {
         weight_millicpus: applied.resources.size().millicpus,
-        quota_millicpus: applied.limits.millicpus,
+        quota_millicpus: config.protection.quota_for(record.tier, &applied),
         mem_bytes: memory_limit(&applied),
         pids: Some(config.max_pids),
     }
@@ -120,6 +124,7 @@ pub(super) fn room(node: &Node) -> Room {
         headroom: node
             .isolator
             .memory_headroom()
+            .map(|bytes| bytes.saturating_sub(node.config.protection.keep_free.mem_bytes))
             .filter(|_| !measurement.absurd),
         margin: qos::margin_for(node.capacity.mem_bytes),
     }

@@ -22,6 +22,8 @@ pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 
 /// No change of health is reported behind this many unacknowledged updates.
 const MOST_WAITING: usize = 8;
+/// The longest grace that a revoked task gets.
+pub(crate) const EVICTION_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
@@ -31,6 +33,8 @@ pub(crate) enum Event {
     Observed(State),
     /// The answer to [`Effect::Launch`] when nothing was started.
     Refused(Refusal),
+    /// QoS asks it to stop, for these readings.
+    Evicted(String),
     /// QoS is killing the container, for these readings.
     Preempted(String),
     /// The answer to [`Effect::Check`].
@@ -143,6 +147,10 @@ impl Lifecycle {
                 let grace = self.record.desired.task.grace.min(SHUTDOWN_GRACE);
                 self.stop(now, StopCause::Shutdown, grace);
             }
+            Event::Evicted(why) => {
+                let grace = self.record.desired.task.grace.min(EVICTION_GRACE);
+                self.stop(now, StopCause::Preempted(why), grace);
+            }
             Event::Destroyed { peak_mem_bytes } => self.conclude(now, peak_mem_bytes),
             Event::Acknowledged(sequence) => self.acknowledge(sequence),
             Event::Observed(_) | Event::Refused(_) | Event::TimePassed => {}
@@ -219,7 +227,7 @@ impl Lifecycle {
         let Some(stopping) = &self.record.stopping else {
             return;
         };
-        // A preempted task is not asked to stop: its next state is the last.
+        // Nobody asked for a preempted task to stop: its next state is the last.
         if self.record.started_at.is_some() && !matches!(stopping.cause, StopCause::Preempted(_)) {
             self.report(Status::new(TaskState::Killing, now));
         }

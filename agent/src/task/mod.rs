@@ -18,11 +18,12 @@ mod resize;
 mod user;
 
 pub use admission::Room;
-pub(crate) use lifecycle::SHUTDOWN_GRACE;
+pub(crate) use lifecycle::{EVICTION_GRACE, SHUTDOWN_GRACE};
 pub use machine::Machine;
 pub(crate) use machine::ThisMachine;
 pub use outcome::Refusal;
 pub use record::{Origin, Record};
+pub(crate) use registry::Tenant;
 pub use registry::{Enrolled, Registry, Stage};
 pub use resize::Setback;
 pub(crate) use resize::recovered_limits;

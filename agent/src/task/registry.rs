@@ -1,6 +1,8 @@
 //! The containers that the agent knows, as the link, the sampler and QoS see them. Its lock is
 //! never held across I/O.
 
+mod tenants;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
@@ -10,6 +12,7 @@ use gleaner_protocol::link::Update;
 use gleaner_protocol::task::{Container, TaskState};
 use tokio::sync::{Notify, mpsc, watch};
 
+pub(crate) use self::tenants::Tenant;
 use super::admission::Room;
 use super::lifecycle::Event;
 use super::outbox::Outbox;
@@ -41,6 +44,8 @@ struct Entry<H> {
     handle: Option<Arc<H>>,
     peak_mem_bytes: Option<u64>,
     discard: bool,
+    /// QoS has told it to stop.
+    revoked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +111,7 @@ impl<H> Table<H> {
             handle: None,
             peak_mem_bytes: None,
             discard: false,
+            revoked: false,
         };
         (
             self.entries
@@ -335,8 +341,9 @@ impl<H> Registry<H> {
     /// The cause is in the driver's inbox before the caller can kill, so the driver cannot take
     /// the death for a failure.
     pub fn preempt(&self, key: u64, why: String) -> Option<Arc<H>> {
-        let table = lock(&self.table);
-        let entry = table.entries.values().find(|entry| entry.key == key)?;
+        let mut table = lock(&self.table);
+        let entry = table.entries.values_mut().find(|entry| entry.key == key)?;
+        entry.revoked = true;
         entry.tell(Event::Preempted(why));
         entry.handle.clone()
     }

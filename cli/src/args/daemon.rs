@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, ValueEnum};
+use gleaner_agent::{CpuCap, Hours, Probe};
 use gleaner_protocol::attributes::{Attribute, parse_attributes};
 use gleaner_protocol::dial::MasterAddress;
 use gleaner_protocol::resources::{Resource, parse_list};
-use gleaner_protocol::size::{PartialSize, parse_partial};
+use gleaner_protocol::size::{PartialSize, parse_bytes, parse_partial};
 use tracing::level_filters::LevelFilter;
 
 use super::values;
@@ -194,6 +195,28 @@ pub struct AgentSettings {
     /// Time between readings [default: 1s]
     #[arg(long, value_name = "DURATION", value_parser = values::positive_duration, help_heading = "Lending")]
     pub sample_interval: Option<Duration>,
+    /// Lend no more than this, as in 'cpus:4;mem:8G'
+    #[arg(long, value_name = "PAIRS", value_parser = parse_partial, help_heading = "Lending")]
+    pub max_pool: Option<PartialSize>,
+    /// Lend only at these local times, as in 'Mon-Fri 19:00-07:00, Sat-Sun' [default: always]
+    #[arg(long, value_name = "TIMES", help_heading = "Lending")]
+    pub lend_hours: Option<Hours>,
+    /// Log each decision, and start no revocable task
+    #[arg(long, switch(), help_heading = "Lending")]
+    pub dry_run: bool,
+
+    /// A target and a URL or command to time, as in '20ms http://127.0.0.1/health'; repeatable
+    #[arg(long, value_name = "PROBE", help_heading = "Protection")]
+    pub probe: Vec<Probe>,
+    /// Hold all revocable tasks to this many CPUs, or with `size` each to its own [default: no cap]
+    #[arg(long, value_name = "N|size", help_heading = "Protection")]
+    pub revocable_cpu_cap: Option<CpuCap>,
+    /// End a revocable task that is frozen or starved for this long; 0 for never [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Protection")]
+    pub max_starvation: Option<Duration>,
+    /// The most swap that revocable tasks are paged out to; 0 for none [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, help_heading = "Protection")]
+    pub max_swap: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

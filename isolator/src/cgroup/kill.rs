@@ -18,7 +18,7 @@ const KILL_PATIENCE: Duration = Duration::from_secs(10);
 const UNAIDED: Duration = Duration::from_millis(1);
 
 /// The most pidfds open at once.
-const BATCH: usize = 256;
+pub(super) const BATCH: usize = 256;
 
 impl Cgroup {
     /// The processes in this cgroup and beneath it.
@@ -118,9 +118,7 @@ impl Cgroup {
             return Ok(());
         }
         if freeze {
-            let (name, frozen) =
-                self.by_version(("freezer.state", "FROZEN"), ("cgroup.freeze", "1"));
-            self.set(Controller::Freezer, name, frozen).unless_gone()?;
+            self.set_frozen(true)?;
         }
         let sent = self.each_batch(|batch| {
             batch
@@ -132,7 +130,15 @@ impl Cgroup {
         self.thaw().and(sent)
     }
 
-    fn thaw(&self) -> Result<()> {
+    pub fn set_frozen(&self, frozen: bool) -> Result<()> {
+        if !frozen {
+            return self.thaw();
+        }
+        let (name, value) = self.by_version(("freezer.state", "FROZEN"), ("cgroup.freeze", "1"));
+        (self.set(Controller::Freezer, name, value).unless_gone()).map(drop)
+    }
+
+    pub(super) fn thaw(&self) -> Result<()> {
         let Some(top) = self.dir(Controller::Freezer) else {
             return Ok(());
         };
@@ -160,7 +166,10 @@ impl Cgroup {
 
     /// Visits the members. One that is still listed after its pidfd was opened is either
     /// ours or dead, whatever has become of its pid.
-    fn each_batch(&self, mut visit: impl FnMut(Vec<Process>) -> Result<()>) -> Result<()> {
+    pub(super) fn each_batch(
+        &self,
+        mut visit: impl FnMut(Vec<Process>) -> Result<()>,
+    ) -> Result<()> {
         let listed: Vec<i32> = self.members()?.into_iter().collect();
         for pids in listed.chunks(BATCH) {
             let mut batch: Vec<Process> = pids.iter().copied().filter_map(Process::open).collect();

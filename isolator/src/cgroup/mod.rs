@@ -1,11 +1,13 @@
 //! One cgroup, across the hierarchies that it spans.
 
 mod drift;
+mod hasten;
 mod hierarchy;
 mod kill;
 mod limits;
 mod oom;
 mod process;
+mod reclaim;
 mod resize;
 
 use std::fmt::Display;
@@ -17,6 +19,7 @@ use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::drift::{Knob, Repairs};
+pub(crate) use self::hasten::{Struck, is_rushing};
 pub(crate) use self::hierarchy::Hierarchies;
 pub use self::limits::Limits;
 pub(crate) use self::limits::{SMALLEST_QUOTA_MILLICPUS, quota_millicpus, shares, weight};

@@ -25,15 +25,6 @@ impl Cgroup {
         }
     }
 
-    pub fn set_paused(&self, paused: bool) -> Result<()> {
-        let (name, frozen, thawed) = self.by_version(
-            ("freezer.state", "FROZEN", "THAWED"),
-            ("cgroup.freeze", "1", "0"),
-        );
-        let state = if paused { frozen } else { thawed };
-        self.set(Controller::Freezer, name, state).map(drop)
-    }
-
     /// v1 reclaims within the write, and refuses it if that is not enough.
     fn lower_on_v1(&self, from: Option<u64>, to: u64) -> Result<bool> {
         let lowered = self

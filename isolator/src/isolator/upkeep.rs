@@ -1,7 +1,7 @@
 //! Keeping the tiers and the containers as they were set.
 
 use super::Isolator;
-use crate::cgroup::{Knob, Limits};
+use crate::cgroup::{Knob, Limits, is_rushing};
 use crate::container::Container;
 use crate::error::Result;
 use crate::placement::Tier;
@@ -32,6 +32,9 @@ impl Isolator {
         let idle = self
             .repairs
             .mend_with(&revocable.cgroup, Knob::Idle, Some(1), || {
+                if is_rushing() {
+                    return Ok(());
+                }
                 revocable.make_idle()
             });
         let parent = self.mend_parent();
@@ -42,7 +45,7 @@ impl Isolator {
     /// Puts back the limits of a container that was launched or resumed. It blocks.
     pub fn mend(&self, container: &Container) -> Result<()> {
         let held = lock(&container.limits);
-        let Some(limits) = &*held else {
+        let Some(limits) = held.as_ref().filter(|_| !container.is_doomed()) else {
             return Ok(());
         };
         let cpu = {

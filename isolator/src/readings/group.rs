@@ -167,7 +167,7 @@ impl Files {
 
 /// Adds up the working set from `memory.stat` alone. Usage less cache would take two files
 /// read at different moments, and would count reclaimable dentries on v1.
-pub(super) fn memory(version: Version, stat: &str) -> Option<Memory> {
+pub(crate) fn memory(version: Version, stat: &str) -> Option<Memory> {
     let prefix = if version == Version::V1 { "total_" } else { "" };
     let field = |key: &str| keyed(stat, &format!("{prefix}{key}"));
     // tmpfs and shared memory are on the anonymous lists; locked pages are unevictable.

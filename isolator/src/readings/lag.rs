@@ -25,6 +25,7 @@ pub(super) struct LagGuard {
     dir: PathBuf,
     usage: Option<kernel::Held>,
     latest: Option<Survey>,
+    alarming_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +45,13 @@ impl LagGuard {
             dir: dir.to_owned(),
             usage: None,
             latest: None,
+            alarming_bytes: u64::MAX,
         }
+    }
+
+    /// Surveys without a pause whenever growth may have taken the working set past `bytes`.
+    pub fn watch_for(&mut self, bytes: u64) {
+        self.alarming_bytes = bytes;
     }
 
     /// Corrects what the cgroup's own file has just said.
@@ -58,7 +65,10 @@ impl LagGuard {
             } else {
                 PAUSE_WHILE_CHANGING
             };
-            survey.at.elapsed() < (survey.cost * factor).min(LONGEST_PAUSE)
+            let grown = usage.saturating_sub(survey.usage);
+            let known = (survey.leaves.working_set_bytes).max(survey.reported.working_set_bytes);
+            let may_alarm = grown >= 1 << 20 && known.saturating_add(grown) > self.alarming_bytes;
+            !may_alarm && survey.at.elapsed() < (survey.cost * factor).min(LONGEST_PAUSE)
         });
         let survey = recent.unwrap_or_else(|| self.survey(reported, usage));
         self.latest = Some(survey);

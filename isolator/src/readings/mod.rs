@@ -7,7 +7,7 @@ mod scope;
 
 use std::time::Duration;
 
-pub(crate) use self::group::GroupMeter;
+pub(crate) use self::group::{GroupMeter, memory as group_memory};
 pub(crate) use self::machine::MachineMeter;
 pub(crate) use self::scope::{Headroom, Scope, ScopeMeter};
 use crate::kernel;

@@ -24,6 +24,14 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
+    pub fn memory(&self) -> Option<&Cgroup> {
+        self.memory.as_ref()
+    }
+
+    pub fn memory_limits(&self) -> &[(PathBuf, u64)] {
+        &self.memory_limits
+    }
+
     /// `affinity` is the CPUs that this process may run on, which tasks inherit.
     pub fn find(
         root: &KernelRoot,
@@ -214,10 +222,16 @@ impl Headroom {
     }
 
     pub fn read(&mut self) -> Option<u64> {
+        self.read_near(0)
+    }
+
+    /// Spares no effort where the answer may be below `floor`.
+    pub fn read_near(&mut self, floor: u64) -> Option<u64> {
         let mut least = meminfo_bytes(&self.meminfo.as_ref()?.read().ok()?, "MemAvailable")?;
         for limit in &mut self.limits {
             let held = limit.stat.take().or_else(|| Held::open(&limit.stat_path))?;
             let reported = group::memory(self.version, &held.read().ok()?)?;
+            limit.lag_guard.watch_for(limit.bytes.saturating_sub(floor));
             let used = limit.lag_guard.correct(reported).working_set_bytes;
             limit.stat = Some(held);
             // `memory.high` can be overrun a little, but twice the limit is a false reading.

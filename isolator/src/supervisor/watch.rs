@@ -76,6 +76,10 @@ impl Watch {
                 self.read_signals(spec, records);
             }
             if self.finds_oom() {
+                // The host is out of memory and the agent has not acted, so it may be gone.
+                if spec.revocable && self.oom == Some(Oom::Outside) {
+                    (spec.container).hasten(spec.container.strike(), Some(&spec.supervisors));
+                }
                 kill_all(spec);
             }
             if let Some(exit) = self.exit {
