@@ -15,8 +15,9 @@ use super::process::Process;
 use super::{Cgroup, Controller, Version};
 use crate::kernel;
 
-/// The tier stays out of the idle class only while that frees memory.
-const WITHOUT_PROGRESS: Duration = Duration::from_millis(60);
+/// The tier stays out of the idle class only while that frees memory. Shared memory is all
+/// unmapped before any of it is freed.
+const WITHOUT_PROGRESS: Duration = Duration::from_secs(1);
 /// A victim that holds less is not worth disturbing anybody for.
 const NEGLIGIBLE_BYTES: u64 = 4 << 20;
 const LOOK: Duration = Duration::from_millis(2);
@@ -58,26 +59,25 @@ impl Cgroup {
         if self.quota().is_some() {
             let _ = self.set_quota(None);
         }
-        let is_alive = |process: &&Process| process.has_exited() != Some(true);
-        let held = || {
-            let bytes = self.anonymous_bytes().filter(|it| *it > NEGLIGIBLE_BYTES);
-            bytes.filter(|_| victims.iter().any(|it| is_alive(&it)))
-        };
-        let shelter = || {
-            for (process, refuge) in victims.iter().filter(is_alive).zip(refuge.iter().cycle()) {
+        let is_alive = |process: &Process| process.has_exited() != Some(true);
+        // The kernel does not list a process that is exiting, so an empty list may hide one.
+        let mut out_of_reach = victims.is_empty();
+        for process in victims.iter().filter(|it| is_alive(it)) {
+            if let Some(refuge) = refuge {
                 let _ = refuge.set(Controller::Cpu, "cgroup.procs", process.pid);
             }
-        };
-        // A move takes up to 25 ms, which memory that is still held cannot wait for.
-        let tier = (self.revocable_tier()).filter(|tier| tier.join("cpu.idle").exists());
-        let pressing = tier.zip(held());
-        if pressing.is_none() {
-            shelter();
+            out_of_reach |= is_exiting(process.pid);
         }
         let _ = self.thaw();
-        if let Some((tier, bytes)) = pressing {
+        let held = || {
+            let is_dying = victims.is_empty() || victims.iter().any(is_alive);
+            (self.anonymous_bytes()).filter(|bytes| is_dying && *bytes > NEGLIGIBLE_BYTES)
+        };
+        if out_of_reach
+            && let Some((tier, bytes)) = self.revocable_tier().zip(held())
+            && tier.join("cpu.idle").exists()
+        {
             rush(tier, bytes, held);
-            shelter();
         }
     }
 
@@ -96,6 +96,19 @@ impl Cgroup {
             name.starts_with("gleaner") && name.trim_end_matches(".slice").ends_with("revocable")
         })
     }
+}
+
+/// Whether a thread of it has begun to exit, and so may have been left behind by a move.
+fn is_exiting(pid: i32) -> bool {
+    const PF_EXITING: u64 = 4;
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"));
+    let flags = |thread: std::fs::DirEntry| {
+        let stat = kernel::read(&thread.path().join("stat")).ok()?;
+        kernel::number(stat.rsplit_once(") ")?.1.split(' ').nth(6)?)
+    };
+    (threads.into_iter().flatten().flatten().take(BATCH))
+        .filter_map(flags)
+        .any(|flags| flags & PF_EXITING != 0)
 }
 
 /// Takes the tier out of the idle class until `held` gives `None` or stops falling. Unlike a

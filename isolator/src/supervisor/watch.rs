@@ -77,7 +77,7 @@ impl Watch {
             }
             if self.finds_oom() {
                 // The host is out of memory and the agent has not acted, so it may be gone.
-                if spec.revocable && self.oom == Some(Oom::Outside) {
+                if spec.revocable && self.oom == Some(Oom::Outside) && self.exit.is_none() {
                     (spec.container).hasten(spec.container.strike(), Some(&spec.supervisors));
                 }
                 kill_all(spec);
