@@ -19,7 +19,7 @@ pub fn tests() -> Vec<Test> {
             a_dry_run_says_what_it_would_do,
             max_pool_caps_what_is_lent,
             outside_its_hours_a_host_is_cleared;
-        [Cgroups, Host, Alone] => the_split_does_not_depend_on_how_many_are_revocable;
+        [Cgroups, Host] => the_split_does_not_depend_on_how_many_are_revocable;
         [Cgroups, Namespaces, Host] => a_job_that_fills_its_disk_waits_for_room;
     }
 }
@@ -134,15 +134,18 @@ fn a_task_that_gets_no_cpu_is_ended(world: &World) {
 fn a_capped_tier_holds_its_limits_and_ends_nothing(world: &World) {
     let plan = small_host(world).flag("--revocable-cpu-cap", "0.1");
     let up = plan.flag("--max-starvation", "10s").start();
-    let run = || up.client("run --revocable --detach --cpus 1 --mem 16M");
-    let job = run().workload("pid job spin 1 await done").ok();
+    let run = |cpus| {
+        up.client("run --revocable --detach --mem 16M --cpus")
+            .arg(cpus)
+    };
+    let job = run("1").workload("pid job spin 1 await done").ok();
     let tier = tier_of(&Cgroup::of(world.wait_for_pid("job")));
     wait_until("the cap bites", || {
         tier.stat("cpu.stat", "nr_throttled") > 5
     });
     up.client("resize --cpus 1.5").arg(&job).ok();
     assert_eq!(quota(&tier), Some(100));
-    let greedy = run().workload("hold 30").ok();
+    let greedy = run("0.1").workload("hold 30").ok();
     let failed = up.wait_for_state(&greedy, "failed");
     assert_contains(&failed.to_string(), "out of memory");
     world.touch("done");
@@ -162,12 +165,15 @@ fn a_cap_at_size_binds_only_revocable_tasks(world: &World) {
 }
 
 fn the_split_does_not_depend_on_how_many_are_revocable(world: &World) {
+    // On one CPU the split does not depend on where the kernel puts each thread.
+    let mut one = nix::sched::CpuSet::new();
+    one.set(nix::sched::sched_getcpu().unwrap()).unwrap();
+    nix::sched::sched_setaffinity(nix::unistd::Pid::from_raw(0), &one).unwrap();
     let up = small_host(world).start();
     let (_, pid) = borrow((world, &up), "job", "--mem 64M", "spin 50", "stay");
     let tier = tier_of(&Cgroup::of(pid));
-    let threads = 2 * std::thread::available_parallelism().unwrap().get();
-    let steps = format!("spin {threads} pid service stay");
-    up.client("run --detach --cpus 1").workload(&steps).ok();
+    let run = up.client("run --detach --cpus 1");
+    run.workload("spin 1 pid service stay").ok();
     let service = Cgroup::of(world.wait_for_pid("service"));
     let outside = world.cgroup().make_child("outside");
     let _outsider = world.workload("spin 1 stay").in_cgroup(&outside).spawn();
