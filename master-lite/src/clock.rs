@@ -64,6 +64,13 @@ impl<K: Ord + Clone> Deadlines<K> {
         self.by_time.insert((at, key));
     }
 
+    /// Keeps a deadline that is already earlier.
+    pub fn bring_forward(&mut self, key: K, at: Instant) {
+        if self.by_key.get(&key).is_none_or(|old| at < *old) {
+            self.set(key, at);
+        }
+    }
+
     pub fn cancel(&mut self, key: &K) {
         if let Some((key, at)) = self.by_key.remove_entry(key) {
             self.by_time.remove(&(at, key));

@@ -39,6 +39,8 @@ pub struct Capabilities {
     pub multi_role: bool,
     pub reservation_refinement: bool,
     pub shared_resources: bool,
+    /// It asks for idle agents one by one, with [`Call::Request`].
+    pub on_request: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -73,6 +75,15 @@ pub enum Call {
     },
     Suppress {
         roles: Vec<String>,
+    },
+    /// Asks to be offered this agent, whatever it has refused there.
+    Request {
+        role: String,
+        agent: AgentId,
+    },
+    Update {
+        info: Box<FrameworkInfo>,
+        suppressed: BTreeSet<String>,
     },
     Kill {
         task: TaskRef,
@@ -240,6 +251,8 @@ pub struct ExecutorLaunch {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Subscribed(FrameworkId),
+    /// Later events take the form that these ask for.
+    Updated(Capabilities),
     Offers(Vec<(Offer, Arc<AgentInfo>, Option<Pools>)>),
     Rescind(Offer),
     Update(Update),

@@ -48,7 +48,7 @@ impl State {
 
     pub fn set_outlook(&mut self, agent: &AgentId, outlook: Outlook) {
         self.cluster.set_outlook(agent, outlook);
-        self.queue.outlook_changed();
+        self.queue.outlook_changed(agent);
     }
 
     /// Follows through on everything that has happened since the last step.
@@ -59,7 +59,7 @@ impl State {
             while self.deliver(now, &mut step.effects) {}
             self.queue.advance(now, &mut self.cluster);
             self.cluster.advance(now);
-            if !self.deliver(now, &mut step.effects) {
+            if !self.deliver(now, &mut step.effects) && !self.queue.is_searching() {
                 break;
             }
         }

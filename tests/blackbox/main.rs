@@ -54,6 +54,7 @@ mod replay;
 mod reserved;
 mod resize;
 mod restart;
+mod roles;
 mod service;
 mod unpackaged;
 mod workloads;
@@ -93,5 +94,6 @@ fn main() -> ExitCode {
     all.extend(restart::tests());
     all.extend(service::tests());
     all.extend(unpackaged::tests());
+    all.extend(roles::tests());
     harness::run(all)
 }

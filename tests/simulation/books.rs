@@ -37,6 +37,7 @@ impl Auditor {
     pub fn audit(&mut self, stage: &Stage, state: &State, step: &Step) -> Vec<Container> {
         self.check_removals(stage, state);
         crate::storage::audit(&state.cluster);
+        crate::roles::audit(stage, state, step);
         let (cluster, mut judge) = (&state.cluster, stage.judge());
         let offers: Vec<_> = cluster
             .frameworks()

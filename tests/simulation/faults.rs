@@ -24,6 +24,7 @@ pub enum Fault {
     NoReadings,
     LoadSpike,
     Failover,
+    RoleChange,
     Teardown,
     FrameworkKill,
     FrameworkResizes,
@@ -33,7 +34,7 @@ pub enum Fault {
 }
 
 /// With how often each comes.
-const FAULTS: [(Fault, usize); 19] = [
+const FAULTS: &[(Fault, usize)] = &[
     (Fault::MasterCrash, 6),
     (Fault::AgentCrash, 6),
     (Fault::Reboot, 2),
@@ -47,6 +48,7 @@ const FAULTS: [(Fault, usize); 19] = [
     (Fault::NoReadings, 1),
     (Fault::LoadSpike, 5),
     (Fault::Failover, 3),
+    (Fault::RoleChange, 4),
     (Fault::Teardown, 1),
     (Fault::FrameworkKill, 3),
     (Fault::FrameworkResizes, 8),
@@ -109,6 +111,7 @@ impl World {
                 }
             }
             (Fault::MarkGone, _) => self.mark_gone(which),
+            (Fault::RoleChange, _) => self.change_a_role(),
             (Fault::DiskFull, _) => {
                 host.kernel.borrow_mut().disk_full_until = stage.within_any(&[10, 10_000]);
             }

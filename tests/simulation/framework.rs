@@ -74,7 +74,10 @@ impl Framework {
             stage: Rc::clone(stage),
             info: FrameworkInfo {
                 name: format!("frame{number}"),
-                roles: [stage.pick(&["*", storage::ROLE]).to_owned()].into(),
+                roles: [stage
+                    .pick(&["*", storage::ROLE, storage::ROLE, "web/front", "ads"])
+                    .to_owned()]
+                .into(),
                 capabilities: Capabilities {
                     revocable: stage.one_in(2),
                     killing_state: stage.one_in(2),

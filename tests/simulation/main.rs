@@ -18,6 +18,7 @@ mod kernel;
 mod machine;
 mod master;
 mod network;
+mod roles;
 mod stage;
 mod storage;
 mod users;
@@ -33,7 +34,7 @@ const DEFAULT_SEEDS: u64 = 300;
 const MOST_FAILURES: usize = 20;
 
 /// Each must come up in the default seeds, or those prove less than they seem to.
-const MUST_HAPPEN: [&str; 24] = [
+const MUST_HAPPEN: &[&str] = &[
     "agent crashes",
     "agent crashes with a task running",
     "agents unreachable",
@@ -47,7 +48,9 @@ const MUST_HAPPEN: [&str; 24] = [
     "master crashes",
     "messages repeated",
     "operations finished",
+    "offers under a limit",
     "preemptions",
+    "quotas set",
     "reboots",
     "resizes applied",
     "resizes sent with an offer",

@@ -43,6 +43,7 @@ impl User {
         let request = SubmitRequest {
             request_id: format!("user{number}"),
             argv: vec![program.into()],
+            role: stage.pick(&crate::roles::ROLES).into(),
             revocable: stage.one_in(2),
             millicpus: Some(stage.pick(&[100, 500, 1000])),
             mem_bytes: (!stage.one_in(3)).then(|| stage.pick(&[128, 512, 1024]) * MIB),

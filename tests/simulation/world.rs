@@ -95,6 +95,7 @@ impl World {
             Actor::User(which) => self.users[which].act(&mut self.master),
             Actor::Operator => {
                 self.next_round += ROUND;
+                self.lift_quotas();
                 for which in 0..self.hosts.len() {
                     if self.hosts[which].is_lost() {
                         self.mark_gone(which);
@@ -135,9 +136,14 @@ impl World {
 
     /// Judges what a new master reads from the disk.
     fn check_results(mut self) {
+        let policies = self.master.state().map(crate::roles::policies);
         self.master.crash(self.stage.now());
         self.master.act();
         let (state, judge) = (self.master.state().unwrap(), self.stage.judge());
+        assert!(
+            policies == Some(crate::roles::policies(state)),
+            "a quota or weight was lost"
+        );
         self.users.iter().for_each(|user| user.check(state));
         state.queue.jobs().for_each(|job| judge.check_job(job));
         judge.check_frameworks();

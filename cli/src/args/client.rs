@@ -53,7 +53,7 @@ Examples:
         access: Access,
     },
 
-    /// Show each host's capacity, use and pool
+    /// Show each host's capacity, use and pool, and each role's share
     Status {
         /// Print JSON
         #[arg(long)]
@@ -151,6 +151,14 @@ Example:
 
     #[command(flatten)]
     Reserved(super::ReservedCommand),
+
+    /// Show or set what a role is guaranteed, and the most that it may have
+    ///
+    /// Quota is for regular resources. Revocable ones count against none.
+    Quota(super::QuotaArgs),
+
+    /// Show or set the weights by which roles share what is free
+    Weight(super::WeightArgs),
 
     /// Give up on a disconnected host, so that its revocable jobs can run elsewhere
     ///
@@ -250,6 +258,9 @@ pub struct RunArgs {
     /// Run on any host that has the user, the directory and the program
     #[arg(long, conflicts_with = "on", help_heading = "Where and as whom")]
     pub anywhere: bool,
+    /// Run on this role's share, quota and reservations [default: *]
+    #[arg(long, value_parser = super::roles::role, help_heading = "Where and as whom")]
+    pub role: Option<String>,
     /// Run as another user, if you may
     #[arg(long, value_name = "NAME", value_parser = values::name, help_heading = "Where and as whom")]
     pub user: Option<String>,

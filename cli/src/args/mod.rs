@@ -5,6 +5,7 @@ mod daemon;
 mod host;
 mod joining;
 mod reserved;
+mod roles;
 mod state;
 mod trace;
 mod values;
@@ -16,6 +17,7 @@ pub use daemon::{AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, U
 pub use host::{ConfigCommand, DoctorArgs, TeardownArgs};
 pub use joining::{JoinArgs, TokenCommand};
 pub use reserved::{Place, ReserveArgs, ReservedCommand, VolumeCommand, VolumeName};
+pub use roles::{QuotaArgs, WeightArgs};
 pub use state::{StateArgs, StateCommand};
 pub use trace::{RecordArgs, ReplayArgs};
 

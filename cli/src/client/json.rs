@@ -22,6 +22,7 @@ pub struct Job<'a> {
     state: &'static str,
     user: &'a str,
     framework: Option<&'a str>,
+    role: Option<&'a str>,
     revocable: bool,
     command: Vec<OsText>,
     size: Option<Size>,
@@ -65,7 +66,7 @@ struct Attempt<'a> {
 }
 
 #[derive(Serialize)]
-struct Size {
+pub struct Size {
     cpus: f64,
     mem_bytes: u64,
 }
@@ -84,6 +85,7 @@ pub struct Status<'a> {
     version: &'a str,
     hosts: Vec<Host<'a>>,
     frameworks: Vec<Framework<'a>>,
+    roles: Vec<super::roles::ShownRole<'a>>,
     counts: Counts,
 }
 
@@ -132,6 +134,7 @@ impl<'a> Job<'a> {
             state: state_name(job.state()),
             user: &job.user,
             framework: present(&job.framework),
+            role: present(&job.role),
             revocable: job.revocable,
             command: job.argv.iter().cloned().map(OsText::from).collect(),
             size: job.size.map(Size::from),
@@ -217,6 +220,7 @@ impl<'a> From<&'a wire::StatusReply> for Status<'a> {
             version: &status.version,
             hosts: status.hosts.iter().map(Host::from).collect(),
             frameworks: status.frameworks.iter().map(Framework::from).collect(),
+            roles: super::roles::shown(&status.roles),
             counts: status.counts.unwrap_or_default().into(),
         }
     }

@@ -13,6 +13,7 @@ mod progress;
 mod ps;
 mod reserved;
 mod resize;
+mod roles;
 mod run;
 mod session;
 mod status;
@@ -71,6 +72,8 @@ pub async fn execute(command: ClientCommand) -> Result<u8> {
             access,
         } => commands::retry(&Session::open(access).await?, &task, failed, detach).await,
         ClientCommand::Reserved(command) => reserved::execute(command).await,
+        ClientCommand::Quota(args) => roles::quota(args).await,
+        ClientCommand::Weight(args) => roles::weight(args).await,
         ClientCommand::MarkGone { host, access } => {
             commands::mark_gone(&Session::open(access).await?, host).await
         }

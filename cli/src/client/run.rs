@@ -95,6 +95,7 @@ fn describe(args: &RunArgs) -> Result<SubmitRequest> {
         },
         hosts_defaulted,
         user: args.user.clone().unwrap_or_default(),
+        role: args.role.clone().unwrap_or_default(),
         own_user: own_user.map(|user| user.name).unwrap_or_default(),
         attached: !args.detach,
         batch: items.transpose()?.map(|items| Batch {

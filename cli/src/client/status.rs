@@ -24,6 +24,7 @@ pub async fn status(session: &Session, as_json: bool) -> Result<u8> {
     if !status.frameworks.is_empty() {
         parts.push(framework_table(&status.frameworks).to_string());
     }
+    parts.extend(super::roles::share_table(&status.roles).map(|table| table.to_string()));
     let Counts {
         waiting, running, ..
     } = status.counts.unwrap_or_default();

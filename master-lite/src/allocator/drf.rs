@@ -1,24 +1,20 @@
-//! The allocator: each agent's free resources go to the most deserving framework that has not
-//! refused them. Regular and revocable resources are shared on separate accounts.
+//! The allocator's books: agents, frameworks and offers, and what each event does to them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use gleaner_protocol::ids::{AgentId, FrameworkId, OfferId};
-use gleaner_protocol::resources::Resources;
-use gleaner_protocol::size::{MIB, Size};
+use gleaner_protocol::resources::{Quantities, Resources};
+use gleaner_protocol::size::Size;
 
-use super::filters::{Filters, Verdict};
-use super::shares::Shares;
-use super::{Action, Allocator, Demand, Holder, Ledger, Offer};
+use super::filters::Filters;
+use super::headroom::Headroom;
+use super::tree::{ByKind, Lane, Load, ROOT, Tree};
+use super::{Action, Allocator, Demand, Holder, Ledger, Offer, Policy, RoleStanding};
+use super::{lineage, standing};
 use crate::clock::{Deadlines, LONGEST_WAIT};
 use crate::ids::IdSource;
-
-/// Mesos's smallest offer has this much of one or the other.
-const SMALLEST_OFFER: Size = Size {
-    millicpus: 10,
-    mem_bytes: 32 * MIB,
-};
 
 /// No timer spaces allocations, so refusals for no time at all could make a busy loop. A framework
 /// gets a few of them each second, and the rest last this long.
@@ -26,15 +22,16 @@ const SHORTEST_REFUSAL: Duration = Duration::from_millis(50);
 const INSTANT_REFUSALS: u32 = 20;
 
 #[derive(Debug, Default)]
-struct Agent {
-    ledger: Ledger,
-    connected: bool,
+pub(super) struct Agent {
+    pub ledger: Ledger,
+    pub connected: bool,
+    pub lend_only: bool,
     offers: BTreeSet<OfferId>,
 }
 
 #[derive(Debug, Default)]
-struct Framework {
-    demand: Demand,
+pub(super) struct Framework {
+    pub demand: Demand,
     offers: BTreeSet<OfferId>,
     /// When this second began, and the instant refusals since.
     instant_refusals: Option<(Instant, u32)>,
@@ -50,68 +47,116 @@ impl Framework {
     }
 }
 
+/// Weighted dominant resource fairness over the role tree, within quota. Regular and revocable
+/// resources are shared on separate accounts.
 #[derive(Debug)]
 pub struct Drf {
-    agents: BTreeMap<AgentId, Agent>,
-    frameworks: BTreeMap<FrameworkId, Framework>,
-    offers: BTreeMap<OfferId, Offer>,
-    pub(super) regular: Shares,
-    pub(super) revocable: Shares,
-    filters: Filters,
-    /// The only agents that the next allocation looks at.
-    changed: BTreeSet<AgentId>,
+    pub(super) agents: HashMap<AgentId, Agent>,
+    pub(super) frameworks: HashMap<FrameworkId, Framework>,
+    pub(super) offers: BTreeMap<OfferId, Offer>,
+    pub(super) tree: Tree,
+    pub(super) quota: Headroom,
+    pub(super) filters: Filters,
+    /// The agents that the next allocation looks at.
+    pub(super) changed: BTreeSet<AgentId>,
+    /// Those that had something left at their last look: all that new demand can be met from.
+    pub(super) idle: ByKind<BTreeSet<AgentId>>,
+    pub(super) new_demand: bool,
+    pub(super) last_revisited: Option<AgentId>,
+    /// The weight of a role that wants offers has changed.
+    reweighted: bool,
     /// What was charged since the last allocation, which ends a round of turns.
     used: Vec<(AgentId, Resources)>,
     offer_timeout: Option<Duration>,
     offer_expiry: Deadlines<OfferId>,
     actions: VecDeque<Action>,
     ids: IdSource,
+    /// Agents and frameworks considered.
+    #[cfg(test)]
+    pub(super) work: std::cell::Cell<u64>,
+}
+
+/// The reserved part of a total, an entry at a time.
+fn reservations(total: &Resources) -> impl Iterator<Item = (&str, Quantities)> {
+    total.iter().filter_map(|resource| {
+        let role = resource.reserved_for()?;
+        Some((role, Resources::from_iter([resource.clone()]).quantities()))
+    })
 }
 
 impl Drf {
     pub fn new(ids: IdSource, offer_timeout: Option<Duration>) -> Self {
         Self {
-            agents: BTreeMap::new(),
-            frameworks: BTreeMap::new(),
+            agents: HashMap::new(),
+            frameworks: HashMap::new(),
             offers: BTreeMap::new(),
-            regular: Shares::default(),
-            revocable: Shares::default(),
+            tree: Tree::default(),
+            quota: Headroom::default(),
             filters: Filters::default(),
             changed: BTreeSet::new(),
+            idle: ByKind::default(),
+            new_demand: false,
+            last_revisited: None,
+            reweighted: false,
             used: Vec::new(),
             offer_timeout,
             offer_expiry: Deadlines::default(),
             actions: VecDeque::new(),
             ids,
+            #[cfg(test)]
+            work: std::cell::Cell::new(0),
         }
     }
 
-    fn shares(&mut self, revocable: bool) -> &mut Shares {
-        if revocable {
-            &mut self.revocable
-        } else {
-            &mut self.regular
-        }
+    fn total_of(&self, id: &AgentId, revocable: bool) -> Resources {
+        let total = self.ledger(id).map(|ledger| &ledger.total);
+        let of_kind = total.map(|total| total.filter(|resource| resource.revocable == revocable));
+        of_kind.unwrap_or_default()
     }
 
-    /// Replaces the regular or the revocable part of an agent's total.
-    fn set_total(&mut self, id: &AgentId, revocable: bool, new: &Resources) {
-        let total = &mut self.agents.entry(id.clone()).or_default().ledger.total;
-        let old = total.filter(|resource| resource.revocable == revocable);
+    /// Replaces the regular or the revocable part of an agent's total, and says if that changed it.
+    fn replace_total(&mut self, id: &AgentId, revocable: bool, new: &Resources) -> bool {
+        let old = self.total_of(id, revocable);
+        let agent = self.agents.entry(id.clone()).or_default();
         if old == *new {
-            return;
+            return false;
         }
-        *total -= &old;
-        *total += new;
-        self.shares(revocable)
-            .replace_in_total(&old.quantities(), &new.quantities());
-        self.rescind_where(id, |offer| {
-            offer
-                .resources
-                .iter()
-                .any(|resource| resource.revocable == revocable)
-        });
+        agent.ledger.total -= &old;
+        agent.ledger.total += new;
+        let total = &mut self.tree.total[usize::from(revocable)];
+        *total -= &old.quantities();
+        *total += &new.quantities();
         self.changed.insert(id.clone());
+        if revocable {
+            return true;
+        }
+        agent.lend_only = new.size() == Size::default();
+        let (connected, unreserved) = (agent.connected, new.unreserved().quantities());
+        self.quota.note_agent(&unreserved);
+        self.note_growing_surplus();
+        if connected {
+            self.quota.total -= &old.unreserved().quantities();
+            self.quota.total += &unreserved;
+        }
+        for (role, amount) in reservations(&old) {
+            if let Some(role) = self.tree.role(role) {
+                self.note_freeing(role, &amount);
+                self.tree.unreserve(role, &amount);
+            }
+        }
+        for (role, amount) in reservations(new) {
+            self.tree.reserve(role, &amount);
+        }
+        true
+    }
+
+    fn set_total(&mut self, id: &AgentId, revocable: bool, new: &Resources) {
+        if self.replace_total(id, revocable, new) {
+            self.rescind_where(id, |offer| {
+                let mut resources = offer.resources.iter();
+                resources.any(|resource| resource.revocable == revocable)
+            });
+        }
     }
 
     fn rescind_where(&mut self, agent: &AgentId, doomed: impl Fn(&Offer) -> bool) {
@@ -129,92 +174,40 @@ impl Drf {
         }
     }
 
-    fn add_to_shares(&mut self, holder: &Holder, resources: &Resources) {
-        self.regular.add(
-            holder,
-            &resources
-                .filter(|part| !part.revocable && !part.shared)
-                .quantities(),
-        );
-        self.revocable
-            .add(holder, &resources.revocable().quantities());
+    fn is_connected(&self, id: &AgentId) -> bool {
+        self.agents.get(id).is_some_and(|agent| agent.connected)
     }
 
-    fn subtract_from_shares(&mut self, holder: &Holder, resources: &Resources) {
-        self.regular.subtract(
-            holder,
-            &resources
-                .filter(|part| !part.revocable && !part.shared)
-                .quantities(),
-        );
-        self.revocable
-            .subtract(holder, &resources.revocable().quantities());
-    }
-
-    /// Whom to offer an agent's free regular or revocable resources, and exactly what.
-    fn choose(
-        &self,
-        now: Instant,
-        id: &AgentId,
-        revocable: bool,
-    ) -> Option<(Holder, Resources, Verdict)> {
-        let Ledger {
-            total,
-            allocated,
-            offered,
-        } = &self.agents.get(id).filter(|agent| agent.connected)?.ledger;
-        let mut free = total.clone();
-        free -= allocated;
-        free -= offered;
-        free = free.filter(|resource| !resource.shared) + &total.filter(|resource| resource.shared);
-        let of_kind = free.filter(|resource| resource.revocable == revocable);
-        if of_kind.is_empty() {
-            return None;
-        }
-        let lend_only = total.regular().size() == Size::default();
-        let mut second_turn = None;
-        for holder in (if revocable {
-            &self.revocable
+    fn add_to_shares(&mut self, holder: &Holder, agent: &AgentId, resources: &Resources) {
+        let load = Load::of(resources);
+        if self.is_connected(agent) {
+            self.quota.held += &load.unreserved;
         } else {
-            &self.regular
-        })
-        .order()
-        {
-            let Some(Framework { demand, .. }) = self.frameworks.get(&holder.framework) else {
-                continue;
-            };
-            let resources = if demand.combined && demand.revocable {
-                &free
-            } else {
-                &of_kind
-            };
-            let resources = resources.allocatable_to(&holder.role).filter(|resource| {
-                (demand.shared || !resource.shared)
-                    && (demand.refined || resource.reservations.len() < 2)
-            });
-            let volumes = resources.filter(|resource| resource.shared);
-            let has_volumes =
-                |offer: &&Offer| offer.holder == holder && offer.resources.contains(&volumes);
-            let lacks_volumes = !volumes.is_empty() && !self.offers_on(id).iter().any(has_volumes);
-            if !lacks_volumes
-                && !worth_offering(&(&resources - &volumes), demand.revocable || lend_only)
-            {
-                continue;
-            }
-            match self.filters.judge(now, &holder, id, &resources) {
-                Verdict::Open => return Some((holder, resources, Verdict::Open)),
-                Verdict::HadTurn if second_turn.is_none() => {
-                    second_turn = Some((holder, resources, Verdict::HadTurn))
-                }
-                Verdict::HadTurn | Verdict::Refused => {}
-            }
+            self.note_growing_surplus();
         }
-        second_turn
+        self.tree.add(holder, &load);
     }
 
-    fn make_offer(&mut self, now: Instant, holder: Holder, agent: &AgentId, resources: Resources) {
+    fn subtract_from_shares(&mut self, holder: &Holder, agent: &AgentId, resources: &Resources) {
+        let load = Load::of(resources);
+        if let Some(member) = self.tree.member(holder) {
+            self.note_freeing(member, &load.unreserved);
+            self.tree.subtract(member, &load);
+        }
+        if self.is_connected(agent) {
+            self.quota.held -= &load.unreserved;
+        }
+    }
+
+    pub(super) fn make_offer(
+        &mut self,
+        now: Instant,
+        holder: Holder,
+        agent: &AgentId,
+        resources: Resources,
+    ) {
         let id = OfferId::from_number(self.ids.draw());
-        self.add_to_shares(&holder, &resources);
+        self.add_to_shares(&holder, agent, &resources);
         if let Some(agent) = self.agents.get_mut(agent) {
             agent.ledger.offered += &resources;
             agent.offers.insert(id.clone());
@@ -237,28 +230,14 @@ impl Drf {
     }
 }
 
-/// Disk and ports alone are of use only beside revocable CPU and memory.
-fn worth_offering(resources: &Resources, extras_alone: bool) -> bool {
-    let size = resources.size();
-    size.millicpus >= SMALLEST_OFFER.millicpus
-        || size.mem_bytes >= SMALLEST_OFFER.mem_bytes
-        || extras_alone
-            && resources
-                .iter()
-                .any(|resource| !matches!(&*resource.name, "cpus" | "mem"))
-}
-
 impl Allocator for Drf {
     fn set_regular(&mut self, agent: &AgentId, regular: &Resources) {
         self.set_total(agent, false, regular);
     }
 
     fn convert(&mut self, id: &AgentId, consumed: &Resources, converted: &Resources) {
-        if let Some(agent) = self.agents.get_mut(id) {
-            agent.ledger.total -= consumed;
-            agent.ledger.total += converted;
-            self.changed.insert(id.clone());
-        }
+        let new = self.total_of(id, false) - consumed + converted;
+        self.replace_total(id, false, &new);
     }
 
     fn set_pool(&mut self, agent: &AgentId, pool: &Resources) {
@@ -266,19 +245,40 @@ impl Allocator for Drf {
     }
 
     fn set_connected(&mut self, id: &AgentId, connected: bool) {
-        self.agents.entry(id.clone()).or_default().connected = connected;
-        if connected {
-            self.changed.insert(id.clone());
-        } else {
+        if !connected {
             self.rescind_where(id, |_| true);
+        }
+        self.note_growing_surplus();
+        self.changed.insert(id.clone());
+        let agent = self.agents.entry(id.clone()).or_default();
+        if std::mem::replace(&mut agent.connected, connected) == connected {
+            return;
+        }
+        let [total, held] = [&agent.ledger.total, &agent.ledger.allocated].map(Load::of);
+        if connected {
+            self.quota.total += &total.unreserved;
+            self.quota.held += &held.unreserved;
+        } else {
+            self.quota.total -= &total.unreserved;
+            self.quota.held -= &held.unreserved;
         }
     }
 
     fn remove_agent(&mut self, id: &AgentId) {
+        self.set_connected(id, false);
         self.set_total(id, false, &Resources::default());
         self.set_total(id, true, &Resources::default());
         self.filters.remove_agent(id);
         self.agents.remove(id);
+    }
+
+    fn set_policy(&mut self, role: &str, policy: &Policy) {
+        let node = self.tree.role(role).map(|id| self.tree.node(id));
+        let old = node.map(|node| node.policy.clone()).unwrap_or_default();
+        let wanting = node.is_some_and(|node| node.has(Lane::All));
+        self.reweighted |= wanting && old.weight.to_bits() != policy.weight.to_bits();
+        self.quota.changed |= old.quota != policy.quota;
+        self.tree.set_policy(role, policy);
     }
 
     fn set_demand(&mut self, id: &FrameworkId, demand: Demand) {
@@ -287,24 +287,39 @@ impl Allocator for Drf {
             return;
         }
         let old = std::mem::replace(&mut framework.demand, demand.clone());
-        for role in old.roles.union(&demand.roles) {
+        let changed: Vec<&String> = if old.revocable == demand.revocable {
+            old.roles.symmetric_difference(&demand.roles).collect()
+        } else {
+            old.roles.union(&demand.roles).collect()
+        };
+        for role in changed {
             let holder = Holder {
                 role: role.clone(),
                 framework: id.clone(),
             };
             let wanting = demand.roles.contains(role);
-            self.regular.set_wanting(&holder, wanting);
-            self.revocable
-                .set_wanting(&holder, wanting && demand.revocable);
+            self.tree
+                .set_wants(&holder, [wanting, wanting && demand.revocable]);
         }
-        if !demand.roles.is_empty() {
-            self.changed.extend(self.agents.keys().cloned());
+        self.new_demand |= !demand.roles.is_empty() && !demand.on_request;
+    }
+
+    fn set_wanting(&mut self, holder: &Holder, wanting: bool) {
+        let Some(Framework { demand, .. }) = self.frameworks.get_mut(&holder.framework) else {
+            return;
+        };
+        if wanting {
+            self.new_demand |= demand.roles.insert(holder.role.clone()) && !demand.on_request;
+        } else {
+            demand.roles.remove(&holder.role);
         }
+        self.tree
+            .set_wants(holder, [wanting, wanting && demand.revocable]);
     }
 
     fn deactivate(&mut self, id: &FrameworkId) {
         self.set_demand(id, Demand::default());
-        self.filters.clear(id, None);
+        self.filters.remove_framework(id);
         for offer in self
             .frameworks
             .remove(id)
@@ -318,7 +333,7 @@ impl Allocator for Drf {
     fn withdraw(&mut self, id: &OfferId) -> Option<Offer> {
         let offer = self.offers.remove(id)?;
         self.offer_expiry.cancel(id);
-        self.subtract_from_shares(&offer.holder, &offer.resources);
+        self.subtract_from_shares(&offer.holder, &offer.agent, &offer.resources);
         if let Some(agent) = self.agents.get_mut(&offer.agent) {
             agent.ledger.offered -= &offer.resources;
             agent.offers.remove(id);
@@ -337,7 +352,7 @@ impl Allocator for Drf {
     }
 
     fn charge(&mut self, holder: &Holder, agent: &AgentId, resources: &Resources) {
-        self.add_to_shares(holder, resources);
+        self.add_to_shares(holder, agent, resources);
         self.agents
             .entry(agent.clone())
             .or_default()
@@ -347,7 +362,7 @@ impl Allocator for Drf {
     }
 
     fn release(&mut self, holder: &Holder, id: &AgentId, resources: &Resources) {
-        self.subtract_from_shares(holder, resources);
+        self.subtract_from_shares(holder, id, resources);
         if let Some(agent) = self.agents.get_mut(id) {
             agent.ledger.allocated -= resources;
             self.changed.insert(id.clone());
@@ -355,7 +370,12 @@ impl Allocator for Drf {
     }
 
     fn refuse(&mut self, now: Instant, refused: Offer, time: Duration) {
-        if !refused.resources.is_empty() {
+        // One that has just used part of the offer is in no busy loop.
+        let has_used = self
+            .used
+            .last()
+            .is_some_and(|(agent, _)| *agent == refused.agent);
+        if !(refused.resources.is_empty() || time.is_zero() && has_used) {
             let framework = self.frameworks.get_mut(&refused.holder.framework);
             let instant = time.is_zero()
                 && framework.is_some_and(|framework| framework.may_refuse_instantly(now));
@@ -376,8 +396,16 @@ impl Allocator for Drf {
     }
 
     fn clear_filters(&mut self, holder: &Holder) {
-        self.changed
-            .extend(self.filters.clear(&holder.framework, Some(&holder.role)));
+        let agents = self.filters.clear(holder);
+        let framework = self.frameworks.get(&holder.framework);
+        if framework.is_some_and(|framework| !framework.demand.on_request) {
+            self.changed.extend(agents);
+        }
+    }
+
+    fn request(&mut self, holder: &Holder, agent: &AgentId) {
+        self.filters.clear_on(holder, agent);
+        self.changed.insert(agent.clone());
     }
 
     fn allocate(&mut self, now: Instant) {
@@ -392,21 +420,16 @@ impl Allocator for Drf {
         while let Some(agent) = self.filters.pop_expired(now) {
             self.changed.insert(agent);
         }
-        for agent in std::mem::take(&mut self.changed) {
-            for revocable in [false, true] {
-                if !self.shares(revocable).is_wanted() {
-                    continue;
-                }
-                self.shares(revocable).sort();
-                // More than one offer goes out when part of the agent is reserved.
-                while let Some((holder, resources, verdict)) = self.choose(now, &agent, revocable) {
-                    if verdict == Verdict::HadTurn {
-                        self.filters.forget_turns(now, &agent, &resources);
-                    }
-                    self.make_offer(now, holder, &agent, resources);
-                }
+        if std::mem::take(&mut self.reweighted) {
+            for id in self.offers.keys().cloned().collect::<Vec<_>>() {
+                self.rescind(&id);
             }
         }
+        if std::mem::take(&mut self.quota.changed) {
+            self.enforce_quota();
+            self.new_demand = true;
+        }
+        self.offer_what_is_free(now);
     }
 
     fn next_action(&mut self) -> Option<Action> {
@@ -421,8 +444,28 @@ impl Allocator for Drf {
             .min()
     }
 
+    fn total(&self, revocable: bool) -> Size {
+        self.tree.total[usize::from(revocable)].size()
+    }
+
     fn ledger(&self, agent: &AgentId) -> Option<&Ledger> {
         self.agents.get(agent).map(|agent| &agent.ledger)
+    }
+
+    fn next_idle(&self, revocable: bool, after: Option<&AgentId>) -> Option<&AgentId> {
+        let after = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let idle = &self.idle[usize::from(revocable)];
+        idle.range::<AgentId, _>((after, Bound::Unbounded)).next()
+    }
+
+    fn allowance(&self, role: &str, name: &str) -> u64 {
+        let nearest = lineage(role).find_map(|role| self.tree.role(role));
+        self.tree
+            .allowance(nearest.unwrap_or(ROOT), name, self.quota.free(name))
+    }
+
+    fn standings(&self) -> Vec<RoleStanding> {
+        standing::standings(&self.tree, self.offers.values())
     }
 
     fn offer(&self, id: &str) -> Option<&Offer> {

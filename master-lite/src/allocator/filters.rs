@@ -33,8 +33,9 @@ struct Filter {
 #[derive(Debug, Default)]
 pub struct Filters {
     by_agent: BTreeMap<AgentId, BTreeMap<Holder, Vec<Filter>>>,
-    /// Where each framework may have filters.
-    agents_of: BTreeMap<FrameworkId, BTreeSet<AgentId>>,
+    /// Where each framework may have filters, by role.
+    agents_of: BTreeMap<FrameworkId, BTreeMap<String, BTreeSet<AgentId>>>,
+    /// No later than the first end of a filter on each agent.
     expiry: Deadlines<AgentId>,
 }
 
@@ -50,6 +51,8 @@ impl Filters {
         self.agents_of
             .entry(holder.framework.clone())
             .or_default()
+            .entry(holder.role.clone())
+            .or_default()
             .insert(agent.clone());
         let filters = self
             .by_agent
@@ -62,7 +65,9 @@ impl Filters {
             filters.remove(0);
         }
         filters.push(Filter { resources, until });
-        self.schedule(now, agent);
+        if until > now {
+            self.expiry.bring_forward(agent.clone(), until);
+        }
     }
 
     pub fn judge(
@@ -107,29 +112,37 @@ impl Filters {
         }
     }
 
-    /// Drops a framework's filters in one role or in all, and returns the agents concerned.
-    pub fn clear(&mut self, framework: &FrameworkId, role: Option<&str>) -> BTreeSet<AgentId> {
-        let agents = match role {
-            Some(_) => self.agents_of.get(framework).cloned(),
-            None => self.agents_of.remove(framework),
-        };
+    /// Says whether there were any.
+    pub fn clear_on(&mut self, holder: &Holder, agent: &AgentId) -> bool {
+        let holders = self.by_agent.get_mut(agent);
+        holders.is_some_and(|holders| holders.remove(holder).is_some())
+    }
+
+    /// Returns the agents concerned.
+    pub fn clear(&mut self, holder: &Holder) -> BTreeSet<AgentId> {
+        let roles = self.agents_of.get_mut(&holder.framework);
+        let agents = roles.and_then(|roles| roles.remove(&holder.role));
         let mut agents = agents.unwrap_or_default();
-        agents.retain(|agent| {
-            self.by_agent.get_mut(agent).is_some_and(|holders| {
-                let before = holders.len();
-                holders.retain(|holder, _| {
-                    holder.framework != *framework || role.is_some_and(|role| role != holder.role)
-                });
-                holders.len() < before
-            })
-        });
+        agents.retain(|agent| self.clear_on(holder, agent));
         agents
+    }
+
+    pub fn remove_framework(&mut self, framework: &FrameworkId) {
+        for (role, agents) in self.agents_of.remove(framework).unwrap_or_default() {
+            let holder = Holder {
+                role,
+                framework: framework.clone(),
+            };
+            for agent in &agents {
+                self.clear_on(&holder, agent);
+            }
+        }
     }
 
     pub fn remove_agent(&mut self, agent: &AgentId) {
         self.by_agent.remove(agent);
         self.expiry.cancel(agent);
-        for agents in self.agents_of.values_mut() {
+        for agents in self.agents_of.values_mut().flat_map(BTreeMap::values_mut) {
             agents.remove(agent);
         }
     }

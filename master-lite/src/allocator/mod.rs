@@ -3,22 +3,37 @@
 //! The master tells the allocator what changed, calls [`Allocator::allocate`], and drains the
 //! actions that it queued. The allocator never calls the master.
 
+mod choice;
 mod drf;
 mod filters;
-mod shares;
+mod headroom;
+mod quota;
+mod standing;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use gleaner_protocol::ids::{AgentId, FrameworkId, OfferId};
 use gleaner_protocol::resources::Resources;
+use gleaner_protocol::size::Size;
 
 pub use drf::Drf;
+pub use quota::{Amounts, Policy, Quota};
+pub use standing::{RoleStanding, Share};
+
+/// Mesos's smallest offer has this many thousandths of one or the other.
+const SMALLEST_OFFER: [(&str, u64); 2] = [("cpus", 10), ("mem", 32_000)];
+
+/// A role and its ancestors, the nearest first.
+pub fn lineage(role: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(role), |role| Some(role.rsplit_once('/')?.0))
+}
 
 /// A framework, acting in one of its roles.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Holder {
     pub role: String,
     pub framework: FrameworkId,
@@ -50,6 +65,9 @@ pub struct Demand {
     pub refined: bool,
     /// Shared volumes.
     pub shared: bool,
+    /// It is offered an agent that changes or that it requests. To subscribe or revive brings it
+    /// no others, and so costs the same in a cluster of any size.
+    pub on_request: bool,
 }
 
 /// One agent's books.
@@ -76,7 +94,12 @@ pub trait Allocator: Send {
     /// Everything allocated on it must have been released.
     fn remove_agent(&mut self, agent: &AgentId);
 
+    /// Offers that the change makes wrong are rescinded by the next allocation.
+    fn set_policy(&mut self, role: &str, policy: &Policy);
+
     fn set_demand(&mut self, framework: &FrameworkId, demand: Demand);
+    /// Adds one role to a framework's demand, or takes it out.
+    fn set_wanting(&mut self, holder: &Holder, wanting: bool);
     /// Ends its demand and filters, and voids its offers without rescinding them. What its
     /// tasks hold stays allocated.
     fn deactivate(&mut self, framework: &FrameworkId);
@@ -91,13 +114,23 @@ pub trait Allocator: Send {
     /// Keeps `resources`, and any subset of them, from `holder` for a time.
     fn refuse(&mut self, now: Instant, refused: Offer, time: Duration);
     fn clear_filters(&mut self, holder: &Holder);
+    /// Clears the holder's filters on one agent, and has the next allocation look at it.
+    fn request(&mut self, holder: &Holder, agent: &AgentId);
 
     /// Looks at what has changed or come due, and queues actions.
     fn allocate(&mut self, now: Instant);
     fn next_action(&mut self) -> Option<Action>;
     fn next_deadline(&self) -> Option<Instant>;
 
+    /// The cluster's regular resources, or its pools.
+    fn total(&self, revocable: bool) -> Size;
     fn ledger(&self, agent: &AgentId) -> Option<&Ledger>;
+    /// The next agent that the last allocation left with something of this kind.
+    fn next_idle(&self, revocable: bool, after: Option<&AgentId>) -> Option<&AgentId>;
+    /// How many more thousandths of an unreserved resource quota lets a role's frameworks have.
+    fn allowance(&self, role: &str, name: &str) -> u64;
+    /// Every role that holds, wants or has been given something, each before its descendants.
+    fn standings(&self) -> Vec<RoleStanding>;
     fn offer(&self, id: &str) -> Option<&Offer>;
     fn offers_on(&self, agent: &AgentId) -> Vec<&Offer>;
     fn offers_to(&self, framework: &FrameworkId) -> Vec<&Offer>;

@@ -8,6 +8,7 @@ mod changes;
 mod credentials;
 mod files;
 mod policy;
+mod roles;
 
 use std::sync::Arc;
 

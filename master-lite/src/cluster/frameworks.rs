@@ -232,18 +232,53 @@ impl Cluster {
             roles
         };
         for role in roles {
+            let holder = Holder {
+                role: role.clone(),
+                framework: id.clone(),
+            };
             if suppressed {
                 framework.suppressed.insert(role);
             } else {
                 framework.suppressed.remove(&role);
-                self.allocator.clear_filters(&Holder {
-                    role,
-                    framework: id.clone(),
-                });
+                self.allocator.clear_filters(&holder);
             }
+            self.allocator.set_wanting(&holder, !suppressed);
+        }
+        Ok(())
+    }
+
+    /// Tasks in a role that it leaves go on, and still count there.
+    pub(super) fn update_framework(
+        &mut self,
+        id: &FrameworkId,
+        info: FrameworkInfo,
+        suppressed: BTreeSet<String>,
+    ) {
+        let Some(framework) = self.frameworks.edit(id) else {
+            return;
+        };
+        let old = std::mem::replace(&mut framework.info, info);
+        let was_suppressed = std::mem::replace(&mut framework.suppressed, suppressed);
+        let (roles, capabilities) = (&framework.info.roles, framework.info.capabilities);
+        let revived = was_suppressed.difference(&framework.suppressed);
+        for role in revived.chain(old.roles.difference(roles)) {
+            self.allocator.clear_filters(&Holder {
+                role: role.clone(),
+                framework: id.clone(),
+            });
+        }
+        let offers = self.allocator.offers_to(id).into_iter();
+        let outdated: Vec<_> = offers
+            .filter(|offer| capabilities != old.capabilities || !roles.contains(&offer.holder.role))
+            .map(|offer| offer.id.clone())
+            .collect();
+        for offer in outdated {
+            self.allocator.rescind(&offer);
         }
         self.update_demand(id);
-        Ok(())
+        if capabilities != old.capabilities {
+            self.tell_framework(id, Event::Updated(capabilities));
+        }
     }
 
     fn update_demand(&mut self, id: &FrameworkId) {
@@ -259,6 +294,7 @@ impl Cluster {
             combined: self.settings.combined_offers.contains(&info.name),
             refined: info.capabilities.reservation_refinement,
             shared: info.capabilities.shared_resources,
+            on_request: info.capabilities.on_request,
         };
         self.allocator.set_demand(id, demand);
     }

@@ -12,6 +12,7 @@ mod partitions;
 mod reconcile;
 mod reserved;
 mod resize;
+mod roles;
 mod tasks;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -24,9 +25,10 @@ pub use agents::{Agent, Host, Pools, Presence};
 pub use frameworks::{Framework, Standing};
 pub use operations::OpenOperation;
 pub use reserved::{Made, Maker, Refusal, Reserved};
+pub use roles::{QuotaRefusal, amount};
 pub use tasks::Task;
 
-use crate::allocator::Allocator;
+use crate::allocator::{Allocator, Holder, Policy};
 use crate::clock::{Deadlines, Now};
 use crate::ids::IdSource;
 use crate::scheduler::{Call, Event, StreamId};
@@ -78,6 +80,7 @@ pub struct Cluster {
     reserved: Table<AgentId, Reserved>,
     /// Agents with a reservation that waits to be released, or for room.
     unsettled: BTreeSet<AgentId>,
+    roles: Table<String, Policy>,
     tasks: Table<ContainerId, Task>,
     allocator: Box<dyn Allocator>,
     timers: Deadlines<Timer>,
@@ -104,6 +107,7 @@ impl Cluster {
             operations: Table::load("operation", records)?,
             reserved: Table::load("reserved", records)?,
             unsettled: BTreeSet::new(),
+            roles: Table::load("role", records)?,
             tasks: Table::load("task", records)?,
             allocator,
             timers: Deadlines::default(),
@@ -112,6 +116,7 @@ impl Cluster {
             ids,
             effects: Vec::new(),
         };
+        cluster.restore_roles();
         cluster.restore_agents(now);
         cluster.restore_frameworks(now);
         cluster.restore_tasks();
@@ -130,6 +135,13 @@ impl Cluster {
             Call::Decline { offers, refuse } => self.decline(now, framework, &offers, refuse),
             Call::Revive { roles } => self.set_suppressed(framework, roles, false)?,
             Call::Suppress { roles } => self.set_suppressed(framework, roles, true)?,
+            Call::Request { role, agent } => {
+                let framework = framework.clone();
+                self.allocator.request(&Holder { role, framework }, &agent);
+            }
+            Call::Update { info, suppressed } => {
+                self.update_framework(framework, *info, suppressed)
+            }
             Call::Kill { task, grace } => self.kill(now, framework, task, grace),
             Call::Acknowledge { task, uuid } => self.acknowledge(now, framework, &task, uuid),
             Call::Reconcile { tasks } => self.reconcile(now, framework, tasks),
@@ -184,6 +196,7 @@ impl Cluster {
         self.frameworks.take_writes(writes)?;
         self.operations.take_writes(writes)?;
         self.reserved.take_writes(writes)?;
+        self.roles.take_writes(writes)?;
         self.tasks.take_writes(writes)
     }
 

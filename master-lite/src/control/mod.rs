@@ -2,6 +2,7 @@
 
 pub mod reservations;
 pub mod resize;
+pub mod roles;
 mod submit;
 mod target;
 pub mod views;

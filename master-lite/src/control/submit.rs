@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use gleaner_protocol::client::{MAX_BATCH_ITEMS, SubmitRequest, submit_request};
+use gleaner_protocol::ids::validate_role;
 use gleaner_protocol::size::MIB;
 use gleaner_protocol::task::{Command, User};
 use gleaner_protocol::text::OsText;
@@ -11,7 +12,7 @@ use tonic::Status;
 use super::duration;
 use crate::auth::{Action, Caller, Principal};
 use crate::clock::Now;
-use crate::jobs::{Batch, Spec, template};
+use crate::jobs::{Batch, DEFAULT_ROLE, Spec, template};
 use crate::scheduler::{LARGEST_COMMAND_BYTES, check_command};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
@@ -31,6 +32,11 @@ pub fn spec_of(now: Now, caller: &Caller, request: SubmitRequest) -> Result<Spec
         .map_err(Status::permission_denied)?;
     let user = user_of(caller, &request).map_err(Status::permission_denied)?;
     check_settings(&request).map_err(Status::invalid_argument)?;
+    let role = Some(request.role).filter(|role| !role.is_empty() && role != DEFAULT_ROLE);
+    let in_force = role.as_deref().unwrap_or(DEFAULT_ROLE);
+    validate_role(in_force)
+        .map_err(|error| Status::invalid_argument(format!("--role: {error}")))?;
+    caller.authorize(Action::UseRole(in_force))?;
 
     let argv: Vec<OsText> = request.argv.into_iter().map(OsText::from).collect();
     let command = Command {
@@ -70,6 +76,7 @@ pub fn spec_of(now: Now, caller: &Caller, request: SubmitRequest) -> Result<Spec
             .unwrap_or_else(file_name),
         owner: caller.principal.clone(),
         user,
+        role,
         submitted: now.wall,
         argv: command.argv,
         environment: command.environment,

@@ -19,7 +19,15 @@ const SHOWN_ARGV_BYTES: usize = 4096;
 
 pub fn job(now: Now, state: &State, target: Target) -> client::Job {
     let view = match target {
-        Target::Job(job, only) => queued_job(now, &state.cluster, job, only),
+        Target::Job(job, only) => {
+            let mut shown = queued_job(now, &state.cluster, job, only);
+            if !shown.waiting_for.is_empty()
+                && let Some(why) = state.queue.held_back(now, &state.cluster, job)
+            {
+                shown.waiting_for = why;
+            }
+            shown
+        }
         Target::Task(task) => framework_task(&state.cluster, task),
     };
     super::resize::with_sizes(view, &state.cluster, target)
@@ -109,6 +117,7 @@ fn queued_job(now: Now, cluster: &Cluster, job: &Job, only: Option<usize>) -> cl
         .into(),
         state: overall(counts).into(),
         user: spec.user.name.clone(),
+        role: spec.role().to_owned(),
         framework: String::new(),
         revocable: spec.revocable,
         size: Some(
@@ -213,6 +222,7 @@ fn framework_task(cluster: &Cluster, task: &Task) -> client::Job {
         kind: Kind::Task.into(),
         state: overall(counts_of(&phase)).into(),
         user: spec.user.name.clone(),
+        role: spec.role.clone(),
         framework: cluster
             .framework(spec.framework_id.as_str())
             .map(|(_, framework)| framework.info.name.clone())
@@ -265,6 +275,7 @@ pub fn status(state: &State, caller: &Caller) -> client::StatusReply {
     client::StatusReply {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         hosts,
+        roles: super::roles::list(cluster, caller),
         frameworks: frameworks.collect(),
         counts: Some(counts),
     }

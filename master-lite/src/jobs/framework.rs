@@ -1,6 +1,5 @@
 //! The job queue as a scheduler: what it does with offers and updates.
 
-use std::ops::Bound;
 use std::time::Duration;
 
 use gleaner_protocol::ids::{FrameworkId, TaskId};
@@ -9,8 +8,9 @@ use gleaner_protocol::size::Size;
 use gleaner_protocol::task::{Reason, TaskState};
 use gleaner_protocol::text::OsText;
 
+use super::claims::Gap;
 use super::endings::{fail_if_no_host_is_left, finish_attempt};
-use super::{Attempt, Item, Job, Outcome, Phase, Queue, Turn, lasting, placement, sizing};
+use super::{Attempt, DEFAULT_ROLE, Item, Job, Outcome, Phase, Queue, lasting, placement, sizing};
 use crate::allocator::Offer;
 use crate::auth::Principal;
 use crate::clock::{LONGEST_WAIT, Now};
@@ -35,28 +35,43 @@ const ATTEMPTS_KEPT_FOLLOWED: usize = 100;
 /// Pauses for which a program or directory that a host has had may be missing, as in a rebuild.
 const DOUBTS: u32 = 10;
 
-pub fn subscribe(now: Now, cluster: &mut Cluster) -> FrameworkId {
-    let id = FrameworkId::from_number(1);
-    let info = FrameworkInfo {
+pub fn info() -> FrameworkInfo {
+    FrameworkInfo {
         name: "gleaner".to_owned(),
-        roles: ["*".to_owned()].into(),
+        roles: [DEFAULT_ROLE.to_owned()].into(),
         capabilities: Capabilities {
             revocable: true,
             partition_aware: true,
+            multi_role: true,
+            reservation_refinement: true,
+            on_request: true,
             ..Capabilities::default()
         },
         failover_timeout: LONGEST_WAIT,
         ..FrameworkInfo::default()
-    };
+    }
+}
+
+pub fn subscribe(now: Now, cluster: &mut Cluster) -> FrameworkId {
+    let id = FrameworkId::from_number(1);
     let request = Subscribe {
         id: Some(id.clone()),
-        info,
-        suppressed: [].into(),
+        info: info(),
+        suppressed: info().roles,
         owner: Principal::Master,
         stream: STREAM,
     };
     cluster.subscribe(now, request, true);
     id
+}
+
+/// An offer, as far as it has been answered.
+struct Round {
+    role: String,
+    left: Resources,
+    /// Of regular and of revocable resources.
+    taken: [Size; 2],
+    refuse: Duration,
 }
 
 /// A task's id is `JOB.ITEM.LAUNCH`.
@@ -73,12 +88,8 @@ pub fn item_of(task: &str) -> Option<(&str, usize)> {
 fn next_launch(job: &Job, host: Host, offered: &Resources, lent: Size) -> Option<(usize, Launch)> {
     let (index, item) = placement::next_item(job, host)?;
     let (size, limits) = sizing::start(job, item, host, offered.size());
-    let resources = if job.spec.revocable {
-        Resources::revocable_of(size)
-    } else {
-        Resources::regular_of(size)
-    };
-    if !offered.contains(&resources) || lasting::shortfall(&job.spec, size, host, lent).is_some() {
+    let resources = placement::take(offered, size, job.spec.revocable)?;
+    if lasting::shortfall(&job.spec, size, host, lent).is_some() {
         return None;
     }
     let launch = Launch {
@@ -129,19 +140,59 @@ impl Queue {
                 }
             }
             Event::AgentLost(_) => {
-                let hopeful = self
-                    .ready
-                    .iter()
-                    .map(|(_, _, id)| id.clone())
-                    .collect::<Vec<_>>();
+                let hopeful = self.lines.set_apart();
                 for id in hopeful {
                     self.change(&id, |job| fail_if_no_host_is_left(now, job, cluster));
                 }
             }
             Event::Message { .. } | Event::ExecutorEnded { .. } => {}
             // Offers are answered at once, so none is ever held to be rescinded.
-            Event::Subscribed(_) | Event::Rescind(_) | Event::Operation(_) | Event::Error(_) => {}
+            Event::Subscribed(_)
+            | Event::Updated(_)
+            | Event::Rescind(_)
+            | Event::Operation(_)
+            | Event::Error(_) => {}
         }
+    }
+
+    /// The first job in line that can start on what is left, unless one ahead of it claims that.
+    fn next_in_line(
+        &mut self,
+        now: Now,
+        cluster: &Cluster,
+        host: Host,
+        revocable: bool,
+        round: &mut Round,
+    ) -> Option<(String, usize, Launch)> {
+        let gap = Gap {
+            left: round.left.filter(|it| it.revocable == revocable).size(),
+            taken: round.taken[usize::from(revocable)],
+        };
+        if gap.left.millicpus == 0 {
+            return None;
+        }
+        let total = cluster.allocator().total(revocable);
+        let mut passed = Vec::<String>::new();
+        for id in self.lines.order(&round.role, revocable, total) {
+            let job = self.jobs.get(&id)?;
+            let pause = job.paused.get(host.id);
+            if let Some(pause) = pause.filter(|pause| pause.until > now.instant) {
+                round.refuse = round.refuse.min(pause.until - now.instant);
+                continue;
+            }
+            let Some((index, launch)) = next_launch(job, host, &round.left, round.taken[1]) else {
+                passed.push(id);
+                continue;
+            };
+            let mut claims = passed.iter();
+            let Some(until) = claims.find_map(|ahead| self.claim(now, cluster, host, ahead, gap))
+            else {
+                return Some((id, index, launch));
+            };
+            round.refuse = round.refuse.min(until - now.instant);
+            return None;
+        }
+        None
     }
 
     /// Starts what fits, a job at a time in turn, and declines the rest.
@@ -149,31 +200,21 @@ impl Queue {
         let Some(host) = cluster.host(offer.agent.as_str()) else {
             return;
         };
-        let (mut left, mut refuse) = (offer.resources.clone(), REFUSAL);
-        let (mut operations, mut started) = (self.grow(cluster, &offer, &mut left), Vec::new());
-        let mut lent = Size::default();
-        let mut after: Bound<Turn> = Bound::Unbounded;
-        while left.size().millicpus > 0
-            && let Some(turn) = self.ready.range((after, Bound::Unbounded)).next().cloned()
+        let mut round = Round {
+            role: offer.holder.role.clone(),
+            left: offer.resources.clone(),
+            taken: [Size::default(); 2],
+            refuse: REFUSAL,
+        };
+        let (mut operations, mut started) =
+            (self.grow(cluster, &offer, &mut round.left), Vec::new());
+        while let Some((id, index, launch)) = [false, true]
+            .into_iter()
+            .find_map(|revocable| self.next_in_line(now, cluster, host, revocable, &mut round))
         {
-            let id = turn.2.clone();
-            after = Bound::Excluded(turn);
-            let Some(job) = self.jobs.get(&id) else {
-                continue;
-            };
-            if let Some(pause) = job
-                .paused
-                .get(host.id)
-                .filter(|pause| pause.until > now.instant)
-            {
-                refuse = refuse.min(pause.until - now.instant);
-                continue;
-            }
-            let Some((index, launch)) = next_launch(job, host, &left, lent) else {
-                continue;
-            };
-            left -= &launch.resources;
-            lent += launch.resources.revocable().size();
+            let revocable = launch.resources.has_revocable();
+            round.left -= &launch.resources;
+            round.taken[usize::from(revocable)] += launch.resources.size();
             let start = |item: &mut Item| {
                 item.attempts.push(Attempt {
                     number: item.next_attempt_number(),
@@ -187,9 +228,18 @@ impl Queue {
                 });
                 (item.phase, item.launches) = (Phase::Running, item.launches.wrapping_add(1));
             };
-            self.change(&id, |job| job.change(index, start));
+            self.change(&id, |job| {
+                job.waiting_since = now.wall;
+                job.change(index, start)
+            });
+            self.drop_claim(&id);
             started.push((id, index, launch.task_id.clone()));
             operations.push(Operation::Launch(Box::new(launch)));
+            // The allocator says which role's turn is next.
+            if self.lines.is_contested(revocable) {
+                round.refuse = Duration::ZERO;
+                break;
+            }
         }
         self.call(
             now,
@@ -197,7 +247,7 @@ impl Queue {
             Call::Accept {
                 offers: vec![offer.id.to_string()],
                 operations,
-                refuse,
+                refuse: round.refuse,
             },
         );
 
@@ -274,11 +324,16 @@ impl Queue {
             return;
         };
         let status = &update.status;
+        if status.state.is_terminal()
+            && let Some((job, attempt)) = self.jobs.get(id).zip(item.running())
+        {
+            let request = (job.spec.role().to_owned(), attempt.agent.clone());
+            self.asking.requests.insert(request);
+        }
         // An answer to our own question lacks the details, which the agent's update will bring.
         if status.state.is_terminal()
             && !(status.reason == Some(Reason::Reconciliation) && update.container.is_some())
         {
-            self.wants_offers = true;
             let never_ran = self
                 .change(id, |job| finish_attempt(now, job, index, status, cluster))
                 .flatten();
@@ -295,7 +350,6 @@ impl Queue {
                 .get(id)
                 .is_some_and(|job| job.spec.requeue_unreachable)
         {
-            self.wants_offers = true;
             self.change(id, |job| finish_attempt(now, job, index, status, cluster));
             // It is stopped if its agent returns.
             let task = TaskRef {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use gleaner_protocol::ids::AgentId;
-use gleaner_protocol::size::PartialSize;
+use gleaner_protocol::size::{PartialSize, Size};
+use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::item::{Item, Outcome, Phase, Skip, Verdict};
@@ -69,7 +70,11 @@ pub struct Job {
     pub attached: bool,
     /// Differs after every change, so that a watcher can wait for one.
     pub revision: u64,
+    /// When it was submitted, or last started an item.
+    pub waiting_since: Timestamp,
     items: Vec<Item>,
+    /// By its running items.
+    held: Size,
     counts: Counts,
     revocations: u32,
     waiting: BTreeSet<usize>,
@@ -87,6 +92,8 @@ impl Job {
         let count = spec.item_count();
         Self {
             id,
+            waiting_since: spec.submitted,
+            held: Size::default(),
             spec,
             skipped: Vec::new(),
             paused: BTreeMap::new(),
@@ -190,6 +197,7 @@ impl Job {
         let item = self.items.get_mut(index)?;
         *self.counts.of(&item.phase) -= 1;
         self.revocations = self.revocations.saturating_sub(item.revocations);
+        self.held -= item.running().map(|it| it.size).unwrap_or_default();
         self.waiting.remove(&index);
         self.ended.remove(&item.end_order);
         if let Some(attempt) = item.running()
@@ -206,6 +214,7 @@ impl Job {
         self.revocations = self.revocations.saturating_add(item.revocations);
         self.last_end_order = self.last_end_order.max(item.end_order);
         if let Some(attempt) = item.running() {
+            self.held += attempt.size;
             self.running
                 .entry(attempt.agent.clone())
                 .or_default()
@@ -311,6 +320,10 @@ impl Job {
 
     pub fn counts(&self) -> Counts {
         self.counts
+    }
+
+    pub fn held(&self) -> Size {
+        self.held
     }
 
     pub fn revocations(&self) -> u32 {

@@ -3,12 +3,15 @@
 //! It is a framework like any other: it is offered resources by the same rules, and starts and
 //! stops tasks with the same calls. It knows of agents only what the operator API shows.
 
+mod asking;
+mod claims;
 mod endings;
 mod framework;
 mod holdings;
 mod item;
 mod job;
 mod lasting;
+mod lines;
 pub mod placement;
 mod resizing;
 pub mod sizing;
@@ -26,8 +29,11 @@ pub use item::{Item, Outcome, Phase, describe};
 pub use job::{Counts, Job};
 pub use spec::{Batch, Spec};
 
+use self::asking::Asking;
+use self::claims::Claim;
 pub(crate) use self::holdings::Holdings;
 use self::item::Attempt;
+use self::lines::{Lines, Place};
 use crate::clock::Now;
 use crate::cluster::Cluster;
 use crate::ids::IdSource;
@@ -37,30 +43,23 @@ use crate::store::{Record, StoreError, Write};
 /// Ended single jobs that are kept. A batch is kept until it is removed.
 const ENDED_JOBS_KEPT: usize = 10_000;
 
-/// The order in which jobs are served: the fewest running items first, then the oldest. So a
-/// large batch does not hold up a job that comes after it.
-type Turn = (u32, Timestamp, String);
+pub const DEFAULT_ROLE: &str = "*";
+
+/// With jobs that have not ended. The queue's framework record lists them.
+const MOST_ROLES: usize = 10_000;
 
 pub struct Queue {
     framework: FrameworkId,
     jobs: BTreeMap<String, Job>,
     by_request: BTreeMap<String, String>,
-    /// Jobs that could start an item now.
-    ready: BTreeSet<Turn>,
+    lines: Lines,
+    claims: BTreeMap<String, Claim>,
     ended: BTreeSet<(Timestamp, String)>,
     holdings: Holdings,
     unsettled: resizing::Unsettled,
-    /// Offers that were declined may be of use now.
-    wants_offers: bool,
-    suppressed: bool,
+    asking: Asking,
     changed: BTreeSet<String>,
     ids: IdSource,
-}
-
-fn turn(job: &Job) -> Option<Turn> {
-    let counts = job.counts();
-    (counts.waiting > 0 && job.full_at().is_none())
-        .then(|| (counts.running, job.spec.submitted, job.id.clone()))
 }
 
 fn place_in_history(job: &Job) -> Option<(Timestamp, String)> {
@@ -83,12 +82,12 @@ impl Queue {
             framework: framework::subscribe(now, cluster),
             jobs: BTreeMap::new(),
             by_request: BTreeMap::new(),
-            ready: BTreeSet::new(),
+            lines: Lines::default(),
+            claims: BTreeMap::new(),
             ended: BTreeSet::new(),
             holdings: Holdings::default(),
             unsettled: resizing::Unsettled::default(),
-            wants_offers: false,
-            suppressed: false,
+            asking: Asking::default(),
             changed: BTreeSet::new(),
             ids,
         };
@@ -124,7 +123,7 @@ impl Queue {
             self.by_request
                 .insert(job.spec.request_id.clone(), job.id.clone());
         }
-        self.ready.extend(turn(&job));
+        self.move_in_line(None, Place::of(&job));
         self.ended.extend(place_in_history(&job));
         self.jobs.insert(job.id.clone(), job);
     }
@@ -132,17 +131,30 @@ impl Queue {
     /// The one way to change a job, so the indexes and the store always follow.
     fn change<T>(&mut self, id: &str, change: impl FnOnce(&mut Job) -> T) -> Option<T> {
         let job = self.jobs.get_mut(id)?;
-        if let Some(turn) = turn(job) {
-            self.ready.remove(&turn);
-        }
+        let before = Place::of(job);
         if let Some(place) = place_in_history(job) {
             self.ended.remove(&place);
         }
         let result = change(job);
-        self.ready.extend(turn(job));
+        let after = Place::of(job);
         self.ended.extend(place_in_history(job));
         self.changed.insert(id.to_owned());
+        let is_ready = after.as_ref().is_some_and(Place::is_ready);
+        self.move_in_line(before, after);
+        if !is_ready {
+            self.drop_claim(id);
+        }
         Some(result)
+    }
+
+    fn move_in_line(&mut self, before: Option<Place>, after: Option<Place>) {
+        self.lines.replace(before.as_ref(), after.as_ref());
+        if let Some(place) = before.as_ref().or(after.as_ref()) {
+            self.asking.touched.insert(place.group.role.clone());
+        }
+        if let Some(after) = after.filter(|after| after.needs_more_than(before.as_ref())) {
+            self.asking.search(after.group);
+        }
     }
 
     /// Returns the job's id.
@@ -168,6 +180,14 @@ impl Queue {
             return Ok(first.id.clone());
         }
         self.holdings.check(&spec)?;
+        if spec.role.is_some()
+            && !self.lines.has_role(spec.role())
+            && self.lines.roles().count() >= MOST_ROLES
+        {
+            return Err(format!(
+                "the queue has jobs in {MOST_ROLES} roles, which is the limit; use one of those, or wait"
+            ));
+        }
         placement::check_fits(&spec, cluster)?;
         let id = loop {
             let id = format!("{:012x}", self.ids.draw() >> 80);
@@ -179,7 +199,6 @@ impl Queue {
         job.attached = attached;
         self.insert(job);
         self.changed.insert(id.clone());
-        self.wants_offers = true;
         Ok(id)
     }
 
@@ -238,7 +257,6 @@ impl Queue {
         only_failed: bool,
         attached: bool,
     ) -> usize {
-        self.wants_offers = true;
         let queued = self.change(id, |job| {
             job.attached = attached;
             job.requeue(only, only_failed)
@@ -288,27 +306,10 @@ impl Queue {
         }
     }
 
-    /// A job with `--expect` may now want an offer that was declined.
-    pub fn outlook_changed(&mut self) {
-        let expects = |(_, _, id): &Turn| {
-            self.jobs
-                .get(id)
-                .is_some_and(|job| job.spec.expect.is_some())
-        };
-        self.wants_offers |= self.ready.iter().any(expects);
-    }
-
     /// Asks for offers or stops them, as the queue now needs, and trims its history.
     pub fn advance(&mut self, now: Now, cluster: &mut Cluster) {
         self.settle_sizes(now, cluster);
-        let is_content = self.ready.is_empty() && !self.unsettled.wants_offers();
-        let wants_offers = std::mem::take(&mut self.wants_offers);
-        let was_suppressed = std::mem::replace(&mut self.suppressed, is_content);
-        if self.suppressed && !was_suppressed {
-            self.call(now, cluster, Call::Suppress { roles: Vec::new() });
-        } else if !self.suppressed && (wants_offers || was_suppressed) {
-            self.call(now, cluster, Call::Revive { roles: Vec::new() });
-        }
+        self.ask_for_offers(now, cluster);
         while self.ended.len() > ENDED_JOBS_KEPT
             && let Some((_, oldest)) = self.ended.pop_first()
         {

@@ -2,11 +2,12 @@
 
 use std::time::Instant;
 
+use gleaner_protocol::resources::{Resource, Resources, Scalar, Value};
 use gleaner_protocol::size::{GIB, MIB, Size, format_bytes, format_cpus};
 use gleaner_protocol::task::{Limits, MemoryLimit};
 
 use super::item::{Item, Skip};
-use super::{Job, Spec, lasting, sizing};
+use super::{Job, Spec, claims, lasting, sizing};
 use crate::cluster::{Cluster, Host, Presence};
 
 /// Little, since a task may use idle CPU beyond its size.
@@ -47,7 +48,8 @@ pub fn room(spec: &Spec, host: Host) -> Size {
     if spec.revocable {
         info.largest_pool
     } else {
-        info.resources.unreserved().size()
+        // Dynamic reservations may yet be released.
+        info.resources.allocatable_to(spec.role()).size()
     }
 }
 
@@ -96,6 +98,44 @@ pub fn size_on(spec: &Spec, peak_mem_bytes: u64, host: Host) -> (Size, Limits) {
             ..Limits::default()
         },
     )
+}
+
+/// `size` out of an offer. What is reserved for the role goes first, since nobody else can use it.
+pub fn take(offered: &Resources, size: Size, revocable: bool) -> Option<Resources> {
+    let mut taken = Vec::new();
+    for (name, mut lacking) in Resources::regular_of(size).quantities().iter() {
+        let mut parts: Vec<_> = offered
+            .iter()
+            .filter(|it| it.name == name && it.revocable == revocable)
+            .collect();
+        parts.sort_by_key(|part| std::cmp::Reverse(part.reservations.len()));
+        for part in parts {
+            if let Value::Scalar(has) = part.value {
+                let amount = has.thousandths().min(lacking);
+                lacking -= amount;
+                taken.push(Resource {
+                    value: Value::Scalar(Scalar::from_thousandths(amount)),
+                    ..part.clone()
+                });
+            }
+        }
+        if lacking > 0 {
+            return None;
+        }
+    }
+    Some(taken.into_iter().collect())
+}
+
+/// Whether the job may run on the host, and the least that it starts with is free there.
+pub fn has_room(job: &Job, host: Host) -> bool {
+    let spec = &job.spec;
+    let least = || {
+        let (usual, next) = (size_on(spec, 0, host).0, job.waiting().next());
+        next.map_or(usual, |(_, item)| {
+            usual.least(sizing::start(job, item, host, Size::default()).0)
+        })
+    };
+    is_allowed(spec, host) && least().fits_in(free(spec, host).0)
 }
 
 fn could_hold(spec: &Spec, host: Host) -> bool {
@@ -213,7 +253,9 @@ pub fn waiting_for(now: Instant, job: &Job, item: &Item, cluster: &Cluster) -> S
     };
     let connected = suitable().filter(|host| host.agent.link().is_some());
     match connected.max_by_key(|host| free(&job.spec, *host).0.mem_bytes) {
-        Some(host) => obstacle(now, job, item, host),
+        Some(host) => {
+            over_quota(job, item, host, cluster).unwrap_or_else(|| obstacle(now, job, item, host))
+        }
         None if suitable().next().is_some() => {
             format!("an agent to reconnect: {}", names(suitable()))
         }
@@ -230,10 +272,29 @@ pub fn free(spec: &Spec, host: Host) -> (Size, Size) {
         .ledger
         .total
         .filter(|resource| resource.revocable == spec.revocable)
-        .unreserved();
+        .allocatable_to(spec.role());
     let mut free = total.clone();
     free -= &host.ledger.allocated;
     (free.size(), total.size())
+}
+
+/// The reason, if the host has room that the job's role may not have.
+fn over_quota(job: &Job, item: &Item, host: Host, cluster: &Cluster) -> Option<String> {
+    let (spec, role) = (&job.spec, job.spec.role());
+    let (needed, _) = sizing::start(job, item, host, Size::default());
+    if spec.revocable || !needed.fits_in(free(spec, host).0) {
+        return None;
+    }
+    let unused = host.ledger.total.regular().allocatable_to(role) - &host.ledger.allocated;
+    let reserved = unused.size() - unused.unreserved().size();
+    // An offer counts against quota, and would be the job's were it declined.
+    let on_offer = host.ledger.offered.regular().size();
+    let may_have = claims::quota_room(cluster, role) + reserved;
+    (!needed.fits_in(may_have + on_offer)).then(|| {
+        format!(
+            "quota: it needs {needed}, and role {role} is at its limit, or the rest is guaranteed to other roles; see `gleaner quota`"
+        )
+    })
 }
 
 fn obstacle(now: Instant, job: &Job, item: &Item, host: Host) -> String {

@@ -1,6 +1,6 @@
 //! The job queue's resizes: bringing running items to the size that they should have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use gleaner_protocol::ids::AgentId;
@@ -44,10 +44,6 @@ struct Waiting {
 impl Unsettled {
     pub fn add(&mut self, job: &str, index: usize) {
         self.items.entry((job.to_owned(), index)).or_default();
-    }
-
-    pub fn wants_offers(&self) -> bool {
-        self.items.values().any(|it| it.short.is_some())
     }
 }
 
@@ -106,9 +102,14 @@ impl Queue {
             Vec::from_iter(indexes.filter(|index| only.is_none_or(|only| only == *index)))
         });
         for index in running.into_iter().flatten() {
-            self.unsettled.add(id, index);
+            // Its needs are new, so it asks for an offer again.
+            self.unsettled
+                .items
+                .entry((id.to_owned(), index))
+                .or_default()
+                .short = None;
         }
-        self.wants_offers = true;
+        self.search_for_line_of(id);
     }
 
     /// Keeps a running item's size and peak up to date.
@@ -175,7 +176,7 @@ impl Queue {
     pub(super) fn settle_sizes(&mut self, now: Now, cluster: &mut Cluster) {
         let (mut operations, mut alarms) = (Vec::new(), Vec::new());
         let mut items = std::mem::take(&mut self.unsettled.items);
-        let mut has_new_needs = false;
+        let (mut growing, mut requests) = (BTreeSet::new(), Vec::new());
         items.retain(|place, waiting| {
             let Some((job, item, task)) = self.resizable(cluster, place) else {
                 return false;
@@ -183,7 +184,14 @@ impl Queue {
             if sizing::target(job, item, task).fits_in(task.allocated.size()) {
                 waiting.short = None;
             } else {
-                has_new_needs |= waiting.short.is_none();
+                let role = job.spec.role().to_owned();
+                requests.extend(
+                    waiting
+                        .short
+                        .is_none()
+                        .then(|| (role.clone(), task.agent.clone())),
+                );
+                growing.insert(role);
                 waiting.short.get_or_insert(now.instant);
             }
             waiting.paused = (task.is_paused()).then(|| waiting.paused.unwrap_or(now.instant));
@@ -194,7 +202,8 @@ impl Queue {
             operations.extend(wanted.map(|wanted| operation(task, wanted)));
             waiting.short.is_some()
         });
-        self.wants_offers |= has_new_needs;
+        self.asking.requests.extend(requests);
+        self.asking.set_growing(growing);
         self.unsettled.items = items;
         if !operations.is_empty() {
             let (offers, refuse) = (Vec::new(), Duration::ZERO);

@@ -17,6 +17,9 @@ pub struct Spec {
     pub name: String,
     pub owner: Principal,
     pub user: User,
+    /// Unset for the default role.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
     pub submitted: Timestamp,
     /// Never empty.
     pub argv: Vec<OsText>,
@@ -54,6 +57,10 @@ pub struct Batch {
 }
 
 impl Spec {
+    pub fn role(&self) -> &str {
+        self.role.as_deref().unwrap_or(super::DEFAULT_ROLE)
+    }
+
     pub fn item_count(&self) -> usize {
         self.batch.as_ref().map_or(1, |batch| batch.inputs.len())
     }

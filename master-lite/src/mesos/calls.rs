@@ -10,13 +10,16 @@ use gleaner_protocol::mesos::v1::{self, scheduler};
 use prost::Message;
 
 use super::{Rejection, launch};
-use crate::auth::{Caller, Principal};
+use crate::auth::{Action, Caller, Principal};
 use crate::clock::LONGEST_WAIT;
 use crate::scheduler::{
     Call, Capabilities, ExecutorRef, FrameworkInfo, StreamId, Subscribe, TaskRef,
 };
 
 const DEFAULT_REFUSAL: Duration = Duration::from_secs(5);
+
+/// Each is a node of the role tree.
+const MOST_ROLE_PARTS: usize = 10_000;
 
 pub fn type_of(call: &scheduler::Call) -> Result<Type, Rejection> {
     match call.r#type {
@@ -77,20 +80,62 @@ pub fn subscribe(
         .check_may_submit()
         .and_then(|()| framework_info(&info))
         .and_then(|info| {
-            let suppressed: BTreeSet<String> = suppressed_roles.into_iter().collect();
-            match suppressed.difference(&info.roles).next() {
-                Some(role) => Err(format!(
-                    "suppressed_roles has {role:?}, which is not one of the framework's roles"
-                )),
-                None => Ok(Subscribe {
-                    id,
-                    info,
-                    suppressed,
-                    owner: caller.principal.clone(),
-                    stream,
-                }),
+            for role in &info.roles {
+                caller.authorize(Action::UseRole(role))?;
             }
+            Ok(Subscribe {
+                id,
+                suppressed: suppressed_among(suppressed_roles, &info)?,
+                info,
+                owner: caller.principal.clone(),
+                stream,
+            })
         }))
+}
+
+fn suppressed_among(roles: Vec<String>, info: &FrameworkInfo) -> Result<BTreeSet<String>, String> {
+    match roles.iter().find(|role| !info.roles.contains(*role)) {
+        Some(role) => Err(format!(
+            "suppressed_roles has {role:?}, which is not one of the framework's roles"
+        )),
+        None => Ok(roles.into_iter().collect()),
+    }
+}
+
+/// UPDATE_FRAMEWORK, for the framework `id` that now has `current`.
+pub fn update(
+    call: scheduler::Call,
+    caller: &Caller,
+    id: &FrameworkId,
+    current: &FrameworkInfo,
+) -> Result<Call, Rejection> {
+    let update = body(call.update_framework, Type::UpdateFramework)?;
+    let new = &update.framework_info;
+    let old = v1::FrameworkInfo::decode(current.as_sent.as_bytes()).unwrap_or_default();
+    let fixed = [
+        (
+            "id",
+            new.id.as_ref().is_some_and(|new| new.value == id.as_str()),
+        ),
+        ("principal", new.principal == old.principal),
+        ("user", new.user == current.user || new.user == old.user),
+        ("checkpoint", new.checkpoint() == old.checkpoint()),
+    ];
+    if let Some((field, _)) = fixed.into_iter().find(|(_, same)| !same) {
+        return Err(format!(
+            "update_framework.framework_info.{field} cannot change; repeat the framework's present one"
+        )
+        .into());
+    }
+    let mut info = framework_info(new)?;
+    info.user.clone_from(&current.user);
+    for role in &info.roles {
+        caller.authorize(Action::UseRole(role))?;
+    }
+    Ok(Call::Update {
+        suppressed: suppressed_among(update.suppressed_roles, &info)?,
+        info: Box::new(info),
+    })
 }
 
 fn framework_info(info: &v1::FrameworkInfo) -> Result<FrameworkInfo, String> {
@@ -106,6 +151,7 @@ fn framework_info(info: &v1::FrameworkInfo) -> Result<FrameworkInfo, String> {
         multi_role: has(Capability::MultiRole),
         reservation_refinement: has(Capability::ReservationRefinement),
         shared_resources: has(Capability::SharedResources),
+        on_request: false,
     };
     let role = info.role.as_deref();
     let roles: BTreeSet<String> = match (capabilities.multi_role, role) {
@@ -120,6 +166,16 @@ fn framework_info(info: &v1::FrameworkInfo) -> Result<FrameworkInfo, String> {
         }
         (false, role) => [role.unwrap_or("*").to_owned()].into(),
     };
+    if roles
+        .iter()
+        .map(|role| role.split('/').count())
+        .sum::<usize>()
+        > MOST_ROLE_PARTS
+    {
+        return Err(format!(
+            "framework_info.roles come to more than {MOST_ROLE_PARTS} parts between slashes; use fewer roles"
+        ));
+    }
     for role in roles.iter().filter(|role| *role != "*") {
         validate_role(role)
             .map_err(|error| format!("framework_info has an invalid role: {error}"))?;

@@ -46,6 +46,8 @@ pub fn event(event: Event, capabilities: Capabilities, greeting: &Greeting) -> s
             }),
             ..of_type(Type::Subscribed)
         },
+        // Mesos has no such event.
+        Event::Updated(_) => heartbeat(),
         Event::Offers(offers) => scheduler::Event {
             offers: Some(event::Offers {
                 offers: offers

@@ -12,6 +12,7 @@ mod launch;
 pub mod operator;
 mod priority;
 mod resize;
+pub mod roles;
 
 use crate::auth::Denied;
 
@@ -24,6 +25,7 @@ pub enum Rejection {
     Invalid(String),
     Forbidden(Denied),
     NotFound(String),
+    Conflict(String),
     /// Holds the call's name.
     NotImplemented(&'static str),
 }

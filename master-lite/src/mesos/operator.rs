@@ -51,6 +51,9 @@ pub fn answer(
         call::Type::GetOperations => {
             reply.get_operations = Some(super::feedback::operations(cluster, caller))
         }
+        call::Type::GetQuota => reply.get_quota = Some(super::roles::quota(cluster, caller)),
+        call::Type::GetRoles => reply.get_roles = Some(super::roles::roles(cluster, caller)),
+        call::Type::GetWeights => reply.get_weights = Some(super::roles::weights(cluster, caller)),
         call::Type::GetTasks => reply.get_tasks = Some(tasks(cluster, caller)),
         other => return Err(Rejection::NotImplemented(other.as_str_name())),
     }

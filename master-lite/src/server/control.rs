@@ -302,6 +302,35 @@ impl Control for ControlService {
         reply.await?.map(Response::new)
     }
 
+    async fn roles(&self, request: Request<client::RolesRequest>) -> Reply<client::RolesReply> {
+        let (caller, request) = open(request)?;
+        let show = |state: &State, _| control::roles::show(&state.cluster, &caller, &request.role);
+        let roles = self.0.read(show).await??;
+        Ok(Response::new(client::RolesReply { roles }))
+    }
+
+    async fn set_quota(
+        &self,
+        request: Request<client::SetQuotaRequest>,
+    ) -> Reply<client::SetQuotaReply> {
+        let (caller, request) = open(request)?;
+        self.0
+            .commit(|state, _| control::roles::set_quota(&mut state.cluster, &caller, request))
+            .await??;
+        Ok(Response::new(client::SetQuotaReply {}))
+    }
+
+    async fn set_weight(
+        &self,
+        request: Request<client::SetWeightRequest>,
+    ) -> Reply<client::SetWeightReply> {
+        let (caller, request) = open(request)?;
+        self.0
+            .commit(|state, _| control::roles::set_weight(&mut state.cluster, &caller, request))
+            .await??;
+        Ok(Response::new(client::SetWeightReply {}))
+    }
+
     async fn status(&self, request: Request<client::StatusRequest>) -> Reply<client::StatusReply> {
         let (caller, _) = open(request)?;
         let mut reply = self

@@ -56,6 +56,7 @@ impl From<Rejection> for Problem {
             Rejection::Invalid(message) => Self::bad_request(message),
             Rejection::Forbidden(denied) => denied.into(),
             Rejection::NotFound(message) => Self(StatusCode::NOT_FOUND, message),
+            Rejection::Conflict(message) => Self(StatusCode::CONFLICT, message),
             Rejection::NotImplemented(call) => Self(
                 StatusCode::NOT_IMPLEMENTED,
                 format!("gleaner does not implement {call}"),

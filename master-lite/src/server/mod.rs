@@ -11,6 +11,7 @@ mod joining;
 mod link;
 mod pulse;
 mod resize;
+mod roles;
 mod router;
 mod routes;
 mod scheduler;

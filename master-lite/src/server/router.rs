@@ -18,6 +18,7 @@ use super::gate;
 use super::http::{self, Problem};
 use super::hub::Hub;
 use super::joining::Service;
+use super::roles::{self, Endpoint};
 use super::scheduler;
 use super::standing::{Known, Standing};
 use super::term::Role;
@@ -33,6 +34,7 @@ enum Route {
     Health,
     Version,
     Redirect,
+    Roles(Endpoint),
     Scheduler,
     Operator,
     Flags,
@@ -65,6 +67,9 @@ fn route(path: &str) -> Option<Route> {
         ["version", ..] => Some(Route::Version),
         ["flags", ..] => Some(Route::Flags),
         ["redirect", ..] => Some(Route::Redirect),
+        ["roles", ..] => Some(Route::Roles(Endpoint::Roles)),
+        ["quota", ..] => Some(Route::Roles(Endpoint::Quota)),
+        ["weights", ..] => Some(Route::Roles(Endpoint::Weights)),
         ["api", "v1", "scheduler", ..] => Some(Route::Scheduler),
         ["api", "v1", ..] => Some(Route::Operator),
         ["reserve", ..] => Some(Route::Form(Form::Reserve)),
@@ -197,6 +202,9 @@ impl Router {
         if let Route::Form(form) = route {
             return changes::form(hub, caller, form, request).await;
         }
+        if let Route::Roles(endpoint) = route {
+            return roles::handle(hub, caller, endpoint, request).await;
+        }
         let (head, body) = request.into_parts();
         if route == Route::Scheduler {
             let call = http::read_call(&head.method, &head.headers, body).await?;
@@ -216,6 +224,11 @@ impl Router {
                 operator::mark_agent_gone(call, &mut state.cluster, now, caller)
             })
             .await??;
+            return Ok(StatusCode::OK.into_response());
+        }
+        if crate::mesos::roles::is_change(call.r#type()) {
+            hub.commit(|state, _| crate::mesos::roles::change(call, &mut state.cluster, caller))
+                .await??;
             return Ok(StatusCode::OK.into_response());
         }
         let answer = hub

@@ -57,7 +57,7 @@ fn weight(event: &Event) -> u32 {
             update.id.len() + update.agent.as_ref().map_or(0, String::len) + update.message.len()
         }
         Event::Message { data, .. } => data.len(),
-        Event::ExecutorEnded { .. } => 0,
+        Event::ExecutorEnded { .. } | Event::Updated(_) => 0,
         Event::Subscribed(_) | Event::Rescind(_) | Event::AgentLost(_) | Event::Error(_) => 0,
     };
     u32::try_from(text + size_of::<Event>()).unwrap_or(u32::MAX)

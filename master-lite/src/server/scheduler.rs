@@ -48,14 +48,30 @@ pub async fn handle(
             Problem::bad_request("framework_id is missing; give the one from SUBSCRIBED")
         })?
         .value;
+    let is_update = call.r#type() == Type::UpdateFramework;
     hub.commit(|state, now| {
         let (id, framework) = subscribed(&state.cluster, &id, caller, headers)?;
+        if is_update {
+            let (id, call) = (
+                id.clone(),
+                calls::update(call, caller, id, &framework.info)?,
+            );
+            return state
+                .cluster
+                .call(now, &id, call)
+                .map_err(Problem::bad_request);
+        }
         let (id, call) = (id.clone(), calls::call(call, caller, &framework.info.user)?);
         call.map_or(Ok(()), |call| state.cluster.call(now, &id, call))
             .map_err(Problem::bad_request)
     })
     .await??;
-    Ok(StatusCode::ACCEPTED.into_response())
+    let status = if is_update {
+        StatusCode::OK
+    } else {
+        StatusCode::ACCEPTED
+    };
+    Ok(status.into_response())
 }
 
 /// The framework, if this request comes from its present subscriber.
@@ -159,7 +175,7 @@ struct Subscriber {
 }
 
 impl Subscriber {
-    async fn serve(self, mut subscription: Subscription, records: mpsc::Sender<Vec<u8>>) {
+    async fn serve(mut self, mut subscription: Subscription, records: mpsc::Sender<Vec<u8>>) {
         let overflow = subscription.overflow.clone();
         let why = tokio::select! {
             _ = self.forward(&mut subscription, &records) => "its stream ended",
@@ -172,7 +188,7 @@ impl Subscriber {
     }
 
     async fn forward(
-        &self,
+        &mut self,
         subscription: &mut Subscription,
         records: &mpsc::Sender<Vec<u8>>,
     ) -> Option<Infallible> {
@@ -186,6 +202,10 @@ impl Subscriber {
                 _ = heartbeats.tick(), if greeted => events::heartbeat(),
                 queued = subscription.events.recv() => {
                     let (event, _share) = queued?;
+                    if let Event::Updated(capabilities) = event {
+                        self.capabilities = capabilities;
+                        continue;
+                    }
                     greeted |= matches!(event, Event::Subscribed(_));
                     events::event(event, self.capabilities, &self.greeting)
                 }

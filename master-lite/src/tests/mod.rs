@@ -7,6 +7,7 @@ mod jobs;
 mod partitions;
 mod reserved;
 mod resize;
+mod roles;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

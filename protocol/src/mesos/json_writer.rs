@@ -5,7 +5,7 @@ use std::io;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, ReflectMessage, Value};
+use prost_reflect::{Cardinality, DynamicMessage, FieldDescriptor, Kind, ReflectMessage, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 /// Mesos writes the default of an unset field, unless the field is deprecated as these are.
@@ -39,9 +39,11 @@ impl Serialize for Object<'_> {
     }
 }
 
+/// A required field is unset only in a map's value, which prost leaves out when it is all zeros.
 fn shows_default(field: &FieldDescriptor) -> bool {
-    field.field_descriptor_proto().default_value.is_some()
-        && !DEPRECATED.contains(&field.full_name())
+    field.cardinality() == Cardinality::Required
+        || field.field_descriptor_proto().default_value.is_some()
+            && !DEPRECATED.contains(&field.full_name())
 }
 
 struct Typed<'a>(&'a Value, &'a Kind);

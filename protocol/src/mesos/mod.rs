@@ -51,6 +51,8 @@ macro_rules! wire_messages {
 wire_messages!(
     executor::Call,
     executor::Event,
+    quota::QuotaRequest,
+    quota::QuotaStatus,
     scheduler::Call,
     scheduler::Event,
     master::Call,
@@ -99,6 +101,14 @@ pub fn resource_list_from_json(json: &str) -> Result<Vec<v1::Resource>, DecodeEr
     let wrapper = descriptor("mesos.v1.Request");
     let protobuf = json_reader::field_to_protobuf(&wrapper, "resources", json.as_bytes())?;
     strict::decode::<v1::Request>(&wrapper, &protobuf).map(|request| request.resources)
+}
+
+/// Reads a JSON array of `WeightInfo` messages.
+pub fn weight_list_from_json(json: &[u8]) -> Result<Vec<v1::WeightInfo>, DecodeError> {
+    let wrapper = descriptor("mesos.v1.master.Call.UpdateWeights");
+    let protobuf = json_reader::field_to_protobuf(&wrapper, "weight_infos", json)?;
+    strict::decode::<v1::master::call::UpdateWeights>(&wrapper, &protobuf)
+        .map(|call| call.weight_infos)
 }
 
 #[expect(

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, SubAssign};
 
+use super::Scalar;
+use crate::size::Size;
+
 /// Thousandths of each scalar resource, whatever its reservations. Arithmetic saturates.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Quantities(BTreeMap<String, u64>);
@@ -18,17 +21,36 @@ impl Quantities {
         self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
     }
 
+    /// Its `cpus` and `mem`.
+    pub fn size(&self) -> Size {
+        Size {
+            millicpus: self.get("cpus"),
+            mem_bytes: Scalar::from_thousandths(self.get("mem")).to_bytes(),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn increase(&mut self, name: &str, amount: u64) {
+    pub fn increase(&mut self, name: &str, amount: u64) {
         match self.0.get_mut(name) {
             Some(own) => *own = own.saturating_add(amount),
+            None if amount == 0 => {}
             None => {
                 self.0.insert(name.to_owned(), amount);
             }
         }
+    }
+}
+
+impl<'a> FromIterator<(&'a str, u64)> for Quantities {
+    fn from_iter<I: IntoIterator<Item = (&'a str, u64)>>(amounts: I) -> Self {
+        let mut sum = Self::default();
+        for (name, amount) in amounts {
+            sum.increase(name, amount);
+        }
+        sum
     }
 }
 

@@ -1,3 +1,6 @@
+mod model;
+mod roles;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -6,7 +9,7 @@ use gleaner_protocol::resources::Resources;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Action, Allocator, Demand, Drf, Holder, Offer};
+use super::{Action, Allocator, Demand, Drf, Holder, Offer, Policy};
 use crate::clock::Now;
 use crate::ids::IdSource;
 
@@ -381,13 +384,14 @@ proptest! {
             }
             for holder in &holders {
                 let held = sum(tasks.iter().chain(&offers).filter(|part| part.holder == *holder));
-                prop_assert_eq!(bench.drf.regular.held(holder), held.regular().quantities());
-                prop_assert_eq!(bench.drf.revocable.held(holder), held.revocable().quantities());
+                let tree = &bench.drf.tree;
+                let counted = tree.member(holder).map(|id| tree.node(id).held.clone()).unwrap_or_default();
+                prop_assert_eq!(counted, [held.regular().quantities(), held.revocable().quantities()]);
             }
         }
         tasks.iter().for_each(|task| bench.drf.release(&task.holder, &task.agent, &task.resources));
         holders.iter().for_each(|holder| bench.drf.deactivate(&holder.framework));
         agents.iter().for_each(|agent| bench.drf.remove_agent(agent));
-        prop_assert!(bench.drf.regular.is_empty() && bench.drf.revocable.is_empty());
+        prop_assert!(bench.drf.tree.is_empty());
     }
 }

@@ -1,0 +1,259 @@
+//! Which agents are looked at, and who is offered what each has free.
+
+use std::ops::Bound;
+use std::time::Instant;
+
+use gleaner_protocol::ids::AgentId;
+use gleaner_protocol::resources::{DiskSource, Resource, Resources, Scalar, Value};
+
+use super::drf::Drf;
+use super::filters::Verdict;
+use super::tree::{Lane, Node, NodeId, ROOT};
+use super::{Allocator, Holder, SMALLEST_OFFER};
+
+/// What one agent has to offer.
+struct Stock<'a> {
+    agent: &'a AgentId,
+    free: Resources,
+    /// Shared volumes, which no use takes off offer.
+    volumes: Resources,
+    lend_only: bool,
+}
+
+fn has_size(resources: &Resources) -> bool {
+    SMALLEST_OFFER.iter().any(|(name, least)| {
+        let named = resources.iter().filter(|resource| resource.name == *name);
+        named.filter_map(amount_of).fold(0, u64::saturating_add) >= *least
+    })
+}
+
+/// Disk and ports alone are of use only beside revocable CPU and memory.
+fn has_extras(resources: &Resources) -> bool {
+    resources
+        .iter()
+        .any(|resource| !matches!(&*resource.name, "cpus" | "mem"))
+}
+
+fn amount_of(resource: &Resource) -> Option<u64> {
+    match resource.value {
+        Value::Scalar(scalar) => Some(scalar.thousandths()),
+        Value::Ranges(_) | Value::Set(_) => None,
+    }
+}
+
+fn counts_against_quota(resource: &Resource) -> bool {
+    !resource.revocable && resource.reservations.is_empty()
+}
+
+impl Drf {
+    pub(super) fn offer_what_is_free(&mut self, now: Instant) {
+        if std::mem::take(&mut self.new_demand) {
+            self.changed.extend(self.idle.iter().flatten().cloned());
+        }
+        if self.changed.is_empty() && !self.quota.loosened {
+            return;
+        }
+        self.tree.sort();
+        // These go first and in rotation, or a role at its limit would only ever see one agent.
+        if std::mem::take(&mut self.quota.loosened) {
+            for _ in 0..self.idle[0].len() {
+                let after = self.last_revisited.as_ref();
+                let after = after.map_or(Bound::Unbounded, Bound::Excluded);
+                let mut rest = self.idle[0].range::<AgentId, _>((after, Bound::Unbounded));
+                let next = rest.next().or(self.idle[0].first());
+                let Some(agent) = next.filter(|_| !self.is_shut()).cloned() else {
+                    break;
+                };
+                self.look_at(now, &agent);
+                self.last_revisited = Some(agent);
+            }
+        }
+        for agent in std::mem::take(&mut self.changed) {
+            self.look_at(now, &agent);
+        }
+    }
+
+    /// Whether enough is free for an offer beyond what the guarantees need.
+    fn has_surplus(&self) -> bool {
+        SMALLEST_OFFER.iter().any(|(name, least)| {
+            let owed = self.tree.total_owed().get(name);
+            owed == 0 || self.quota.free(name).saturating_sub(owed) >= *least
+        })
+    }
+
+    /// Quota lets nobody who wants them have unreserved CPU or memory.
+    fn is_shut(&self) -> bool {
+        let lane = if self.has_surplus() {
+            Lane::Open
+        } else {
+            Lane::Owed
+        };
+        !self.tree.node(ROOT).has(lane)
+    }
+
+    fn stock<'a>(&self, id: &'a AgentId) -> Option<Stock<'a>> {
+        let agent = self.agents.get(id).filter(|agent| agent.connected)?;
+        let ledger = &agent.ledger;
+        Some(Stock {
+            agent: id,
+            free: ledger.total.filter(|resource| !resource.shared)
+                - &ledger.allocated
+                - &ledger.offered,
+            volumes: ledger.total.filter(|resource| resource.shared),
+            lend_only: agent.lend_only,
+        })
+    }
+
+    fn look_at(&mut self, now: Instant, id: &AgentId) {
+        #[cfg(test)]
+        self.work.set(self.work.get() + 1);
+        let mut left = [false; 2];
+        if let Some(mut stock) = self.stock(id) {
+            for revocable in [false, true] {
+                // More than one offer goes out when reservations or quota divide the agent.
+                while let Some((holder, resources, verdict)) = self.choose(now, &stock, revocable) {
+                    if verdict == Verdict::HadTurn && !stock.volumes.contains(&resources) {
+                        self.filters.forget_turns(now, id, &resources);
+                    }
+                    stock.free -= &resources;
+                    self.make_offer(now, holder, id, resources);
+                }
+            }
+            for resource in stock.free.iter().chain(stock.volumes.iter()) {
+                left[usize::from(resource.revocable)] = true;
+            }
+        }
+        for (idle, left) in self.idle.iter_mut().zip(left) {
+            if left {
+                idle.insert(id.clone());
+            } else {
+                idle.remove(id);
+            }
+        }
+    }
+
+    /// The parts of the tree that could use some of the regular resources, in order of precedence.
+    fn searches(&self, stock: &Stock, regular: &Resources) -> Vec<(NodeId, Lane)> {
+        let (unreserved, mut searches) = (regular.unreserved(), Vec::new());
+        if has_size(&unreserved) && self.has_surplus() {
+            searches.extend([(ROOT, Lane::Short), (ROOT, Lane::Open)]);
+        } else if has_size(&unreserved) {
+            searches.push((ROOT, Lane::Owed));
+        }
+        let reserved = regular.iter().chain(stock.volumes.iter());
+        for role in reserved.filter_map(|resource| self.tree.role(resource.reserved_for()?)) {
+            if !searches.contains(&(role, Lane::All)) {
+                searches.push((role, Lane::All));
+            }
+        }
+        if has_extras(&unreserved) {
+            let lane = if stock.lend_only {
+                Lane::All
+            } else {
+                Lane::Lent
+            };
+            searches.push((ROOT, lane));
+        }
+        searches
+    }
+
+    /// Whom to offer an agent's free regular or revocable resources, and exactly what.
+    fn choose(
+        &self,
+        now: Instant,
+        stock: &Stock,
+        revocable: bool,
+    ) -> Option<(Holder, Resources, Verdict)> {
+        let of_kind = stock
+            .free
+            .filter(|resource| resource.revocable == revocable);
+        let searches = if revocable {
+            Vec::from_iter(has_size(&of_kind).then_some((ROOT, Lane::Lent)))
+        } else {
+            self.searches(stock, &of_kind)
+        };
+        let mut second_turn = None;
+        let mut consider = |member, holder: &Holder| {
+            let resources = self.offer_for(member, holder, stock, &of_kind, revocable)?;
+            match self.filters.judge(now, holder, stock.agent, &resources) {
+                Verdict::Open => return Some((holder.clone(), resources, Verdict::Open)),
+                Verdict::HadTurn if second_turn.is_none() => {
+                    second_turn = Some((holder.clone(), resources, Verdict::HadTurn));
+                }
+                Verdict::HadTurn | Verdict::Refused => {}
+            }
+            None
+        };
+        let first_turn = searches
+            .into_iter()
+            .find_map(|(from, lane)| self.tree.find(from, lane, &mut consider));
+        first_turn.or(second_turn)
+    }
+
+    /// All of the stock that this framework may have, if that is worth an offer.
+    fn offer_for(
+        &self,
+        member: NodeId,
+        holder: &Holder,
+        stock: &Stock,
+        of_kind: &Resources,
+        revocable: bool,
+    ) -> Option<Resources> {
+        #[cfg(test)]
+        self.work.set(self.work.get() + 1);
+        let demand = &self.frameworks.get(&holder.framework)?.demand;
+        let usable = |resource: &Resource| {
+            resource.is_allocatable_to(&holder.role)
+                && (demand.shared || !resource.shared)
+                && (demand.refined || resource.reservations.len() < 2)
+        };
+        let combined = demand.combined && demand.revocable;
+        let free = if combined { &stock.free } else { of_kind };
+        let own = self.within_quota(member, free.filter(usable));
+        let worth_it = has_size(&own) || (demand.revocable || stock.lend_only) && has_extras(&own);
+        if stock.volumes.is_empty() || revocable && !combined {
+            return worth_it.then_some(own);
+        }
+        let volumes = stock.volumes.filter(usable);
+        if worth_it {
+            return Some(own + &volumes);
+        }
+        let offers = self.offers_on(stock.agent).into_iter();
+        let on_offer = offers.filter(|offer| offer.holder == *holder);
+        let missing = on_offer.fold(volumes, |missing, offer| missing - &offer.resources);
+        (!missing.is_empty()).then_some(missing)
+    }
+
+    /// Reserved resources are never cut: they counted against quota when they were reserved.
+    fn within_quota(&self, member: NodeId, resources: Resources) -> Resources {
+        let unlimited = |node: &Node| node.policy.quota.limits.is_empty();
+        if self.tree.total_owed().is_empty() && self.tree.path(member).all(unlimited) {
+            return resources;
+        }
+        // The resources come in order of name, so one name's allowance is spent before the next.
+        let mut allowance = ("", 0);
+        let mut kept = Vec::new();
+        for resource in resources.iter() {
+            let Some(amount) = amount_of(resource).filter(|_| counts_against_quota(resource))
+            else {
+                kept.push(resource.clone());
+                continue;
+            };
+            let name = resource.name.as_str();
+            if allowance.0 != name {
+                let most = self.tree.allowance(member, name, self.quota.free(name));
+                allowance = (name, most);
+            }
+            let source = resource.disk.as_ref().and_then(|disk| disk.source.as_ref());
+            if amount <= allowance.1 || !matches!(source, Some(DiskSource::Mount { .. })) {
+                let part = amount.min(allowance.1);
+                allowance.1 -= part;
+                kept.push(Resource {
+                    value: Value::Scalar(Scalar::from_thousandths(part)),
+                    ..resource.clone()
+                });
+            }
+        }
+        kept.into_iter().collect()
+    }
+}
