@@ -169,6 +169,10 @@ impl Machine for Simulated {
         self.node.kernel.borrow_mut().measure(id)
     }
 
+    fn spare_regular_bytes(&self) -> Option<u64> {
+        Some(self.registry().spare_of(REGULAR.mem_bytes))
+    }
+
     async fn pause(&self, id: Arc<ContainerId>, paused: bool) -> Result<(), String> {
         self.call(|kernel| kernel.pause(&id, paused)).await;
         Ok(())

@@ -140,7 +140,10 @@ impl<M: Machine> Driver<M> {
         Tried::of(&after).map(Event::Tried)
     }
 
-    fn measure(&self) -> Event {
+    fn measure(&mut self) -> Event {
+        let is_growing = self.lifecycle.is_growing();
+        let spare = is_growing.then(|| self.machine.spare_regular_bytes());
+        self.lifecycle.note_spare(spare.flatten());
         let used = self
             .handle
             .as_ref()

@@ -14,7 +14,7 @@ use super::lifecycle::Event;
 use super::outcome::Refusal;
 use super::record::Record;
 use super::registry::Registry;
-use super::resize::{Setback, resize};
+use super::resize::{Setback, pause, resize};
 use crate::changes::Changes;
 use crate::disk::{collector, shortage};
 use crate::node::{Node, blocking};
@@ -42,6 +42,10 @@ pub trait Machine {
     /// Tries for the record's desired size.
     async fn resize(&self, record: Record, handle: Arc<Self::Handle>) -> Result<(), Setback>;
     fn working_set(&self, handle: &Self::Handle) -> Option<u64>;
+    /// The regular memory that no container holds.
+    fn spare_regular_bytes(&self) -> Option<u64> {
+        None
+    }
     async fn pause(&self, handle: Arc<Self::Handle>, paused: bool) -> Result<(), String>;
     async fn terminate(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
     async fn kill(&self, handle: Arc<Self::Handle>) -> Result<(), String>;
@@ -142,7 +146,13 @@ impl Machine for ThisMachine {
     }
 
     async fn pause(&self, handle: Arc<Self::Handle>, paused: bool) -> Result<(), String> {
-        blocking(move || handle.pause(paused).map_err(|error| error.to_string())).await
+        self.node
+            .blocking(move |node| pause(node, &handle, paused))
+            .await
+    }
+
+    fn spare_regular_bytes(&self) -> Option<u64> {
+        Some(self.registry().spare_of(self.node.regular.mem_bytes))
     }
 
     async fn terminate(&self, handle: Arc<Self::Handle>) -> Result<(), String> {

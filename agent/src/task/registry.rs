@@ -444,6 +444,14 @@ impl<H> Registry<H> {
         Ok(())
     }
 
+    pub fn spare_of(&self, regular_bytes: u64) -> u64 {
+        let table = lock(&self.table);
+        let holdings = table.entries.values().filter_map(|entry| entry.holding);
+        holdings.fold(regular_bytes, |left, it| {
+            left.saturating_sub(it.regular.mem_bytes)
+        })
+    }
+
     pub(super) fn hold(&self, id: &ContainerId, holding: Holding) {
         if let Some(entry) = lock(&self.table).entries.get_mut(id) {
             entry.holding = Some(holding);

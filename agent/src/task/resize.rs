@@ -1,6 +1,7 @@
 //! From a record whose desired size has changed to the kernel's limits.
 
 use gleaner_isolator::{self as isolator, Resized, Tier};
+use gleaner_protocol::ids::ContainerId;
 use gleaner_protocol::link::{Applied, Obstacle};
 use gleaner_protocol::resources::Resource;
 use gleaner_protocol::size::format_bytes;
@@ -10,6 +11,7 @@ use super::launch::{limits, room};
 use super::record::{Holding, Record};
 use crate::Config;
 use crate::disk::quota;
+use crate::journal::{Shortage, Step, Subject};
 use crate::node::Node;
 
 /// Why a resize has to wait. Each text completes "waits for".
@@ -171,4 +173,26 @@ pub(super) fn resize(
     }
     let written = node.sandboxes.update_resources(&after);
     written.map_err(|error| failed(&error)).and(tried)
+}
+
+pub(super) fn pause(
+    node: &Node,
+    container: &isolator::Container,
+    paused: bool,
+) -> Result<(), String> {
+    container.pause(paused).map_err(|error| error.to_string())?;
+    let id = ContainerId::new(container.name()).map_err(|error| error.to_string())?;
+    let subject = Subject::Container(id);
+    if paused {
+        let used = container.read().memory.map(|it| it.working_set_bytes);
+        let cause = format!(
+            "it uses {}, which is all that it is charged, and there is no room to grow it",
+            used.map_or("an unknown amount".to_owned(), format_bytes)
+        );
+        node.journal
+            .begin(subject, Step::Freeze, Shortage::Memory, cause);
+    } else {
+        node.journal.lift(&subject, Step::Freeze, Shortage::Memory);
+    }
+    Ok(())
 }

@@ -307,10 +307,16 @@ fn the_tiers_quota_may_pass_a_containers(bench: &Bench) {
     };
     bench.isolator.set_revocable_quota(Some(100)).unwrap();
     let mut launch = bench.shell("a", "echo $$ > main; while :; do :; done");
-    launch.limits.quota_millicpus = Some(800);
-    let _container = bench.start(&launch);
+    launch.limits.quota_millicpus = Some(900);
+    let container = bench.start(&launch);
     let own = cgroup_of(bench.pid("main"), "cpu");
     let tightest = || own.ancestors().take(3).filter_map(quota).min();
+    for millicpus in [1000, 800] {
+        assert_eq!(tightest(), Some(10_000));
+        launch.limits.quota_millicpus = Some(millicpus);
+        let resized = bench.isolator.resize(&container, launch.limits).unwrap();
+        assert_eq!(resized, gleaner_isolator::Resized::Wholly);
+    }
     assert_eq!(tightest(), Some(10_000));
     wait_for("throttling", || {
         bench

@@ -232,6 +232,7 @@ pub fn with_sizes(mut view: client::Job, cluster: &Cluster, target: Target) -> c
     };
     if let Some((desired, task)) = live {
         view.desired = Some(desired.into());
+        view.paused = task.is_paused();
         view.size = Some(task.allocated.size().into());
         view.applied = task.applied.as_ref().map(|it| it.resources.size().into());
     } else if let (Target::Job(job, only), Some(size)) = (target, &mut view.size)

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
             jobs_that_wait_for_each_other_take_turns,
             later_items_start_at_the_size_that_earlier_ones_reached,
             a_paused_job_can_be_killed_gently,
+            a_burst_takes_no_promised_memory_though_the_master_is_down,
             a_size_that_is_too_small_ends_the_growth_and_not_the_job;
     }
 }
@@ -24,6 +25,13 @@ fn is_paused(job: &Value) -> bool {
     job["resize_waits_for"]
         .as_str()
         .is_some_and(|why| why.contains("it is paused"))
+}
+
+fn is_frozen(pid: u32) -> bool {
+    match Cgroup::is_v2() {
+        true => Cgroup::of(pid).stat("cgroup.events", "frozen") == 1,
+        false => Cgroup::of(pid).read("freezer.state") == "FROZEN",
+    }
 }
 
 fn a_fast_reader_is_grown_and_no_read_fails(world: &World) {
@@ -50,11 +58,7 @@ fn a_job_with_no_room_is_paused_until_there_is_some(world: &World) {
     let pid = start(world, &up, "job", "", ["", "grow 160 10 touch fed stay"]);
     let job = up.wait_for_job("job", "is paused", is_paused);
     assert_contains(text(&job["resize_waits_for"]), "regular memory: it needs");
-    let frozen = || match Cgroup::is_v2() {
-        true => Cgroup::of(pid).stat("cgroup.events", "frozen") == 1,
-        false => Cgroup::of(pid).read("freezer.state") == "FROZEN",
-    };
-    wait_until("it is frozen", frozen);
+    wait_until("it is frozen", || is_frozen(pid));
     assert!(!world.path("fed").exists());
 
     up.client("resize neighbour --mem 100").ok();
@@ -115,4 +119,20 @@ fn a_size_that_is_too_small_ends_the_growth_and_not_the_job(world: &World) {
     });
     up.client("resize job --mem 50").fails(3);
     assert!(is_alive(pid) && limit(pid) == sizes(&job)[1]);
+}
+
+fn a_burst_takes_no_promised_memory_though_the_master_is_down(world: &World) {
+    let mut master = world.master().start();
+    let _agent = roomy(master.agent()).start();
+    start(world, &master, "service", "--mem 400", ["", "await end"]);
+    let run = master.client("run --name job");
+    let run = run.workload("pid job await go grow 200 5").spawn();
+    let pid = world.wait_for_pid("job");
+    master.crash();
+    world.touch("go");
+    wait_until("it is frozen", || is_frozen(pid));
+    master.start_again();
+    run.wait_for_stderr("it is paused until then");
+    world.touch("end");
+    run.wait().assert_code(0);
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gleaner_isolator::Tier;
 use gleaner_protocol::size::{MIB, format_bytes};
 use gleaner_protocol::task::{Growth, Reason, Status, TaskState};
 use gleaner_protocol::time::Timestamp;
@@ -13,6 +14,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE_WITHOUT_ROOM: Duration = Duration::from_millis(40);
 
+/// More than one thread can take, so that the next look comes before promised memory is touched.
+const FASTEST_BYTES_PER_MILLI: u64 = 4 * MIB;
+
 /// A container of a fixed size is watched only for the peak of a life too short to be sampled.
 const YOUTH: Duration = Duration::from_secs(1);
 
@@ -22,6 +26,8 @@ pub(super) struct Watch {
     /// When its use last rose, and to what.
     rise: Option<(Timestamp, u64)>,
     reported_bytes: u64,
+    /// For a guaranteed container: the host's regular memory that no task holds.
+    spare_bytes: Option<u64>,
     /// What it used when it was paused.
     paused_at_bytes: Option<u64>,
 }
@@ -31,6 +37,19 @@ impl Lifecycle {
     pub fn next_look(&self) -> Option<Timestamp> {
         let looks = [self.next_resize(), self.next_measurement()];
         looks.into_iter().flatten().min()
+    }
+
+    pub fn is_growing(&self) -> bool {
+        self.record.limits().growth != Growth::Off
+    }
+
+    pub fn note_spare(&mut self, bytes: Option<u64>) {
+        self.watch.spare_bytes = bytes.filter(|_| self.record.tier == Tier::Guaranteed);
+    }
+
+    /// Beyond this it would use memory that was promised to another task.
+    fn ceiling(&self) -> Option<u64> {
+        Some(self.charge().saturating_add(self.watch.spare_bytes?))
     }
 
     fn next_measurement(&self) -> Option<Timestamp> {
@@ -45,7 +64,16 @@ impl Lifecycle {
             Growth::NoRoom => LONGEST_PAUSE_WITHOUT_ROOM,
         };
         let quiet = looked.since(self.watch.rise.map_or(started, |(time, _)| time));
-        Some(looked + (quiet / 4).clamp(SHORTEST_PAUSE, longest))
+        let used = self.watch.rise.map_or(0, |(_, bytes)| bytes);
+        let until_ceiling = self.ceiling().map_or(longest, |ceiling| {
+            Duration::from_millis(ceiling.saturating_sub(used) / FASTEST_BYTES_PER_MILLI)
+        });
+        Some(
+            looked
+                + (quiet / 4)
+                    .min(until_ceiling)
+                    .clamp(SHORTEST_PAUSE, longest),
+        )
     }
 
     pub(super) fn note_use(&mut self, now: Timestamp, used: Option<u64>) {
@@ -58,11 +86,12 @@ impl Lifecycle {
             rise => *rise = Some((now, used)),
         }
         self.record.peak_mem_bytes = self.record.peak_mem_bytes.max(Some(used));
-        if self.record.limits().growth == Growth::Off || self.watch.paused_at_bytes.is_some() {
+        if !self.is_growing() || self.watch.paused_at_bytes.is_some() {
             return;
         }
         let reported = self.watch.reported_bytes;
-        if self.must_wait(used) {
+        // It does not wait for the master's word, which may be slow or away.
+        if self.must_wait(used) || self.ceiling().is_some_and(|ceiling| used > ceiling) {
             self.watch.paused_at_bytes = Some(used);
             self.effects.push(Effect::Pause);
             self.report_use(now, Reason::PausedForMemory, used);

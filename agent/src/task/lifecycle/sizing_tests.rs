@@ -127,3 +127,15 @@ fn a_growing_task_is_paused_only_without_room_and_resumed_when_it_fits() {
         [Store, Resume]
     );
 }
+
+#[test]
+fn a_guaranteed_task_is_paused_before_it_takes_what_was_promised_to_others() {
+    let mut task = started(Growth::Free);
+    task.note_spare(Some(100 * MIB));
+    for time in [0, 60_000] {
+        task.handle(at(time), Event::Measured(Some(4 * MIB)));
+    }
+    assert_eq!(task.next_look(), Some(at(60_040)));
+    let effects = task.handle(at(60_040), Event::Measured(Some(165 * MIB)));
+    assert_eq!(effects, [Pause, Store]);
+}
