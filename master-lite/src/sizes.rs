@@ -85,7 +85,7 @@ impl Wanted {
 }
 
 /// `held` with CPU and memory as near to `size` as `spare` allows. What it holds is used first,
-/// so that reservations are kept, and each stays regular or revocable.
+/// and each stays regular or revocable.
 pub fn reshaped(held: &Resources, size: Size, spare: &Resources) -> Resources {
     let mut shaped = held.filter(|it| !matches!(it.name.as_str(), "cpus" | "mem"));
     let memory = Scalar::from_bytes(size.mem_bytes).thousandths();

@@ -1,5 +1,6 @@
 //! Follows one job through its attempts.
 
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,6 +15,7 @@ use crate::terminal::say;
 
 /// An agent that restarts sooner is not worth a word.
 const QUIET_ABSENCE: Duration = Duration::from_secs(3);
+const PAUSE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Prints the job's output, and returns its exit code.
 pub async fn run_to_end(session: &Session, job: &Job, is_retry: bool) -> Result<u8> {
@@ -64,7 +66,10 @@ pub async fn follow(
                     ));
                     delivery = delivery.max(Delivery::Trimmed);
                 }
-                delivery = delivery.max(stream(session, &job, attempt, pace).await?);
+                delivery = delivery.max(tokio::select! {
+                    streamed = stream(session, &job, attempt, pace) => streamed?,
+                    never = tell_of_pauses(session, &job) => match never {},
+                });
                 printed.push(attempt.container_id.clone());
                 revision = 0;
             }
@@ -73,6 +78,24 @@ pub async fn follow(
         }
         let watched = session.watch(exact_target(&job), revision, 0).await?;
         (job, revision) = (watched.job, watched.reply.revision);
+    }
+}
+
+/// A job that is paused for memory would otherwise seem to hang.
+async fn tell_of_pauses(session: &Session, job: &Job) -> Infallible {
+    let mut was_paused = false;
+    loop {
+        tokio::time::sleep(PAUSE_CHECK_INTERVAL).await;
+        // The reader of its output tells of a master that is away.
+        let Ok(now) = session.resolve(exact_target(job)).await else {
+            continue;
+        };
+        if !std::mem::replace(&mut was_paused, now.paused) && now.paused {
+            say(format_args!(
+                "{} is waiting for {}",
+                now.id, now.resize_waits_for
+            ));
+        }
     }
 }
 

@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
             one_call_grows_some_and_shrinks_others_in_protobuf,
             a_shrink_is_offered_only_once_it_is_applied,
             less_disk_than_it_uses_waits_too,
+            one_call_reserves_and_grows_onto_the_reservation,
             a_bad_resize_is_refused_and_changes_nothing;
     };
     if std::env::var_os("BLACKBOX_MEASURE").is_some() {
@@ -119,6 +120,33 @@ fn a_shrink_is_offered_only_once_it_is_applied(world: &World) {
         (0.0, 150.0)
     );
     assert_eq!((in_the_api(&up), limit(pid)), ([50.0; 3], 50));
+}
+
+fn one_call_reserves_and_grows_onto_the_reservation(world: &World) {
+    let up = cluster(world).start();
+    let mut info = framework("f", &[]);
+    info["role"] = "db".into();
+    let mut scheduler = Scheduler::subscribe(&up, &info);
+    let pid = launch(world, &mut scheduler, 32.0, "pid t stay");
+    let mut reserved = Regular.scalar("mem", 64.0);
+    (reserved["role"], reserved["reservation"]) = ("db".into(), json!({}));
+    let reserve = json!({"type": "RESERVE", "reserve": {"resources": [reserved]}});
+    let mut grow = resize("t", 1, Regular, 0.5, 32.0);
+    grow["resize"]["resources"]
+        .as_array_mut()
+        .unwrap()
+        .push(reserved);
+    let offer = scheduler.offer(Regular);
+    accept(&scheduler, &[&offer], &[reserve, grow]);
+    expect_reason(&mut scheduler, "t", "REASON_TASK_RESIZED");
+    assert_eq!(
+        (limit(pid), &resources_file(pid)["mem_bytes"]),
+        (96, &json!(96 * MIB))
+    );
+
+    up.client("resize t --mem 32").ok();
+    let has_reserved = |offer: &Value| offer["resources"].to_string().contains(r#""role":"db""#);
+    scheduler.offer_where("the reservation", has_reserved);
 }
 
 fn less_disk_than_it_uses_waits_too(world: &World) {
