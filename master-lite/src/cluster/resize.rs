@@ -55,6 +55,10 @@ fn union(one: &Resources, other: &Resources) -> Resources {
     one + &(other - one)
 }
 
+fn is_volume(resource: &Resource) -> bool {
+    (resource.disk.as_ref()).is_some_and(|disk| disk.persistence.is_some())
+}
+
 /// Refuses what cannot change while a task runs.
 fn check_change(task: &Task, wanted: &Resources) -> Result<(), String> {
     let held = &task.desired.resources;
@@ -74,7 +78,6 @@ fn check_change(task: &Task, wanted: &Resources) -> Result<(), String> {
             "a task cannot change between regular and revocable resources; launch a new one".into(),
         );
     }
-    let is_volume = |it: &Resource| it.disk.as_ref().is_some_and(|it| it.persistence.is_some());
     if wanted.filter(is_volume) != held.filter(is_volume) {
         return Err("a running task's volumes cannot change; list those that it has".into());
     }
@@ -163,6 +166,10 @@ impl Cluster {
         if generation.is_some() && generation < earlier {
             return Ok(false);
         }
+        let wanted = &Wanted {
+            resources: self.as_meant(task, &wanted.resources, offer.as_deref().ok()),
+            ..wanted.clone()
+        };
         let limits = wanted.limits_after(&task.desired)?;
         let is_same = (&wanted.resources, limits) == (&task.desired.resources, task.desired.limits);
         match generation {
@@ -193,6 +200,26 @@ impl Cluster {
         }
         self.desire_size(id, &wanted.resources, limits, generation);
         Ok(true)
+    }
+
+    /// Fills in reservations' ids, first from what the task holds, so that a repeat means the same.
+    fn as_meant(&self, task: &Task, wanted: &Resources, offer: Option<&Offer>) -> Resources {
+        let held = &task.desired.resources;
+        let mut meant = wanted.identified_in(held, |_| true);
+        meant = meant.identified_in(&task.allocated, |_| true);
+        if let Some(offer) = offer {
+            let both = Offer {
+                resources: &offer.resources + &task.allocated,
+                ..offer.clone()
+            };
+            meant = self.identify(&meant, &both);
+        }
+        // Equal volumes may differ in their paths, and these stay mounted where they are.
+        let volumes = held.filter(is_volume);
+        if meant.filter(is_volume) == volumes {
+            meant = meant.filter(|it| !is_volume(it)) + &volumes;
+        }
+        meant
     }
 
     /// For an operator, who gets no offers. Growth comes from what no task holds.
@@ -288,7 +315,8 @@ impl Cluster {
             resizes.operations.push((operation, resizes.latest));
         } else {
             let framework = task.desired.task.framework_id.clone();
-            let outcome = Outcome::Finished(task.desired.resources.clone());
+            let resources = task.desired.resources.clone();
+            let outcome = Outcome::Finished(self.as_seen_by(&framework, &resources));
             self.report_operation(now, &framework, &operation, outcome);
         }
     }
@@ -337,7 +365,10 @@ impl Cluster {
         });
         let framework = desired.task.framework_id.clone();
         self.reallocate(id, allocated);
-        for (operation, outcome) in outcomes {
+        for (operation, mut outcome) in outcomes {
+            if let Outcome::Finished(resources) = &mut outcome {
+                *resources = self.as_seen_by(&framework, resources);
+            }
             self.report_operation(now, &framework, &operation, outcome);
         }
     }
