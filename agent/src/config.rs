@@ -47,6 +47,12 @@ pub struct Config {
     pub output_limit_bytes: u64,
     /// For each container.
     pub max_pids: u64,
+    /// The share of the time that the protected side may wait on a disk; 1 throttles nothing.
+    pub max_disk_wait: f64,
+    /// Where revocable egress yields.
+    pub network_interface: Option<String>,
+    /// In bytes a second. The interface's own speed, if unset.
+    pub network_bandwidth: Option<u64>,
     pub placement: Placement,
 }
 
@@ -103,6 +109,9 @@ impl Config {
             sample_interval: Duration::from_secs(1),
             output_limit_bytes: 64 * MIB,
             max_pids: 4096,
+            max_disk_wait: 0.1,
+            network_interface: None,
+            network_bandwidth: None,
             placement: Placement::Auto,
         }
     }
@@ -133,6 +142,14 @@ impl Config {
             "--output-limit must be at least 64K",
         )?;
         require(self.max_pids > 0, "--max-pids must be at least 1")?;
+        require(
+            (0.01..=1.0).contains(&self.max_disk_wait),
+            "--max-disk-wait must be from 1% to 100%",
+        )?;
+        require(
+            self.network_interface.is_some() || self.network_bandwidth.is_none(),
+            "--network-bandwidth is that of --network-interface; name one, such as eth0",
+        )?;
         require(
             !self
                 .resources

@@ -12,7 +12,7 @@ mod disk;
 mod drift;
 mod error;
 mod http;
-#[allow(dead_code, reason = "QoS is about to write to it")]
+mod insight;
 mod journal;
 mod lending;
 mod link;
@@ -24,6 +24,7 @@ mod startup;
 mod task;
 mod teardown;
 pub mod trace;
+mod traffic;
 
 /// What `tests/simulation` drives. It is no part of the API.
 #[doc(hidden)]
@@ -93,6 +94,7 @@ pub async fn start(config: Config) -> Result<Agent, StartError> {
     let Prepared {
         node,
         lender,
+        gates,
         recovered,
         info,
         warnings,
@@ -113,6 +115,7 @@ pub async fn start(config: Config) -> Result<Agent, StartError> {
     agent.spawn_thread("gleaner-reclaim", qos::reclaimer::run)?;
     agent.spawn_thread("gleaner-sampler", move |node| lender.run(node))?;
     agent.spawn_thread("gleaner-tiers", lending::tiers::run)?;
+    agent.spawn_thread("gleaner-traffic", move |node| gates.run(node))?;
     agent.spawn_thread("gleaner-drift", drift::run)?;
     agent.spawn_thread("gleaner-collect", disk::collector::run)?;
     agent.spawn_thread("gleaner-quota", disk::quota::run)?;

@@ -39,6 +39,9 @@ pub(crate) struct Node {
     pub measurement: Mutex<Arc<Measurement>>,
     /// Why the disk takes no new task, as the collector last found.
     pub disk_shortage: Mutex<Option<String>>,
+    /// Why a throttle on disk or network does not work just now.
+    pub traffic_problems: Mutex<Vec<String>>,
+    pub insight: crate::insight::Insight,
     pub journal: Journal,
     /// As the master last said. A change rings the sampler's and the watchdog's bells.
     pub paused: AtomicBool,
@@ -58,6 +61,7 @@ pub(crate) struct Bells {
     pub watchdog: Doorbell,
     pub steward: Doorbell,
     pub reclaimer: Bell,
+    pub traffic: Bell,
     pub collector: Bell,
     pub quota: Bell,
     pub drift: Bell,
@@ -71,6 +75,7 @@ impl Bells {
             &self.sampler,
             &self.tiers,
             &self.reclaimer,
+            &self.traffic,
             &self.collector,
             &self.quota,
             &self.drift,
@@ -97,10 +102,22 @@ impl Node {
         self.paused.load(Ordering::Relaxed)
     }
 
+    pub fn set_paused(&self, paused: bool) {
+        if self.paused.swap(paused, Ordering::Relaxed) != paused {
+            tracing::info!("lending is {}", if paused { "paused" } else { "resumed" });
+            self.bells.sampler.ring();
+            self.bells.watchdog.ring();
+            self.bells.steward.ring();
+        }
+    }
+
     /// What has gone wrong since the start, for `gleaner status`.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let disk = lock(&self.disk_shortage).clone();
-        disk.into_iter().chain(crate::drift::warning(self))
+        let traffic = lock(&self.traffic_problems).clone();
+        disk.into_iter()
+            .chain(traffic)
+            .chain(crate::drift::warning(self))
     }
 
     /// Runs work that waits for the disk or the kernel off the async threads.

@@ -11,17 +11,20 @@ use gleaner_protocol::size::{MIB, Size};
 use tokio::sync::watch;
 
 use crate::disk::{Sandboxes, StateDir, Volumes};
+use crate::insight::Insight;
 use crate::lending::regular::{self, Findings};
 use crate::lending::{Gauge, Lender, Tiers};
 use crate::node::{Bells, Node};
 use crate::recovery::{Recovered, recover, remove_orphans};
 use crate::task::executor::Executors;
 use crate::task::{Enrolled, Registry};
+use crate::traffic::Gates;
 use crate::{Config, EstimatorKind, Placement, StartError};
 
 pub(crate) struct Prepared {
     pub node: Node,
     pub lender: Lender,
+    pub gates: Gates,
     pub recovered: Vec<Enrolled>,
     pub info: AgentInfo,
     pub warnings: Vec<String>,
@@ -71,6 +74,8 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         isolator.description()
     );
     let mut warnings = [isolator.warnings(), &resource_warnings].concat();
+    let gates = Gates::open(&isolator, &config, &mut warnings);
+    let insight = Insight::open(&isolator, &mut warnings);
     warnings.extend(state.damage());
     warnings
         .iter()
@@ -112,6 +117,8 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
         outlook: watch::Sender::new(None),
         measurement: Mutex::default(),
         disk_shortage: Mutex::default(),
+        traffic_problems: Mutex::default(),
+        insight,
         journal: crate::journal::Journal::default(),
         paused: false.into(),
         sandbox_bytes: Mutex::default(),
@@ -124,6 +131,7 @@ pub(crate) fn prepare(config: Config, port: u16) -> Result<Prepared, StartError>
     Ok(Prepared {
         node,
         lender,
+        gates,
         recovered,
         info,
         warnings,

@@ -2,6 +2,7 @@
 
 pub(crate) mod protect;
 mod resize;
+pub(crate) mod survey;
 mod upkeep;
 
 use std::collections::BTreeSet;

@@ -22,6 +22,7 @@ mod stored;
 pub mod supervisor;
 mod survey;
 mod tiers;
+mod traffic;
 pub mod urgency;
 mod users;
 mod waiting;
@@ -32,14 +33,19 @@ pub use container::{Container, Launch, Strike};
 pub use disk::{DiskSpace, disk_space};
 pub use error::{Error, Result};
 pub use isolator::protect::{HeadroomMeter, Signs, Stalls};
+pub use isolator::survey::Service;
 pub use isolator::{Isolator, Options, Resized};
 pub use observer::Observer;
 pub use output::{Chunk, Output, OutputReader};
 pub use peer::peer_uid;
 pub use placement::{Placement, Tier, dismantle};
 pub use readings::{Capacity, Cpu, Io, Memory, Pressure, Reading, Sample};
+pub use readings::{ServiceKind, ServiceName};
 pub use records::{Ending, Exit, LaunchFailure, LaunchFailureKind, Oom, State};
 pub use stored::{is_set_aside, set_aside};
 pub use supervisor::{Command, Download, Probe, Verdict, VolumeMount};
 pub use survey::{Listener, Survey, listener_on, running_programs};
+pub use traffic::{
+    Disk, DiskGate, DiskLimit, DiskLoad, DiskWait, Egress, EgressGate, NetworkBytes, NetworkMeter,
+};
 pub use users::{Account, Credentials, effective_uid};

@@ -11,6 +11,8 @@ pub const DOWNLOADS: &str = "downloads";
 pub const EXECUTORS: &str = "executors";
 pub const HEALTH_CHECKS: &str = "health checks";
 pub const RESERVATIONS: &str = "dynamic reservations";
+pub const PAUSING: &str = "pausing";
+pub const PRIORITIES: &str = "priorities";
 pub const RESIZE: &str = "resizing";
 pub const VOLUMES: &str = "volumes";
 
@@ -20,6 +22,8 @@ pub fn all() -> BTreeSet<String> {
         DOWNLOADS,
         EXECUTORS,
         HEALTH_CHECKS,
+        PAUSING,
+        PRIORITIES,
         RESERVATIONS,
         RESIZE,
         VOLUMES,

@@ -8,6 +8,7 @@ pub mod features;
 pub mod health;
 pub mod host;
 pub mod ids;
+pub mod insight;
 pub mod joining;
 pub mod link;
 pub mod mesos;
@@ -25,6 +26,9 @@ mod generated {
     pub mod gleaner {
         pub mod client {
             tonic::include_proto!("gleaner.client");
+        }
+        pub mod insight {
+            tonic::include_proto!("gleaner.insight");
         }
         pub mod joining {
             tonic::include_proto!("gleaner.joining");

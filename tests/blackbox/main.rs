@@ -41,6 +41,7 @@ mod flags;
 mod harm;
 mod horizons;
 mod hosts;
+mod insight;
 mod isolation;
 mod jobs;
 mod ladder;
@@ -79,6 +80,7 @@ fn main() -> ExitCode {
     all.extend(harm::tests());
     all.extend(horizons::tests());
     all.extend(hosts::tests());
+    all.extend(insight::tests());
     all.extend(isolation::tests());
     all.extend(jobs::tests());
     all.extend(masters::tests());

@@ -20,6 +20,8 @@
 //! | `daemonize` | exits, and takes the other steps in a child with a session of its own |
 //! | `fill FILE MIB` | writes a file and syncs it: in `/dev/shm` for tmpfs |
 //! | `reread FILE` | reads the file over and over in the background |
+//! | `read-disk FILE MILLISECONDS` | reads the file past the cache in the background, with that pause after each MiB |
+//! | `send ADDRESS` | sends on one TCP connection in the background, as fast as it can |
 //! | `flood MIB` | prints that much in numbered lines of 64 bytes |
 //! | `ignore-term` | ignores SIGTERM |
 //! | `exit-on-term CODE` | prints `terminated` on SIGTERM, and exits |
@@ -102,6 +104,8 @@ pub fn main() -> ExitCode {
             "daemonize" => daemonize(),
             "fill" => fill(&steps.word(), steps.number()),
             "reread" => reread(steps.word()),
+            "read-disk" => read_disk(&steps.word(), Duration::from_millis(steps.number())),
+            "send" => send(&steps.word()),
             "flood" => flood(steps.number()),
             "ignore-term" => on_term(SigHandler::SigIgn),
             "exit-on-term" => {
@@ -209,6 +213,30 @@ fn reread(file: String) {
         while file.read(&mut block).unwrap() > 0 {}
         thread::sleep(Duration::from_millis(50));
     });
+}
+
+fn read_disk(file: &str, pause: Duration) {
+    use std::os::unix::fs::{FileExt, OpenOptionsExt};
+    let mut options = OpenOptions::new();
+    let file = options
+        .read(true)
+        .custom_flags(libc::O_DIRECT)
+        .open(file)
+        .unwrap();
+    let (mut room, mut offset) = (vec![0u8; MIB + 4096], 0);
+    forever(move || {
+        let aligned = room.as_ptr().align_offset(4096);
+        offset = match file.read_at(&mut room[aligned..][..MIB], offset).unwrap() {
+            0 => 0,
+            length => offset + length as u64,
+        };
+        thread::sleep(pause);
+    });
+}
+
+fn send(address: &str) {
+    let mut stream = std::net::TcpStream::connect(address).unwrap();
+    forever(move || stream.write_all(&[0; 1 << 14]).unwrap());
 }
 
 /// The line that `flood` prints at this position, from 0.

@@ -235,6 +235,7 @@ impl Process {
             (Some(ToMaster::Hello(hello)), _) => {
                 *agent = Some(hello.agent_id.clone());
                 let welcome = ToAgent::Welcome(Welcome {
+                    paused: false,
                     link_version: LINK_VERSION,
                     heartbeat_interval: Duration::from_secs(5),
                     host_key: String::new(),

@@ -238,6 +238,15 @@ impl Lender {
             (false, Ok(_)) => tracing::info!("the readings are good again"),
             _ => {}
         }
+        let settings = &node.config.estimator;
+        let why = crate::insight::explain_pool(
+            settings,
+            node.capacity,
+            estimate,
+            &node.recent_measurement(),
+            withheld_bytes,
+        );
+        node.journal.hold_pool("estimate", Some(why));
         self.report_outlook(node, time, estimate.ok().and_then(|it| it.horizons));
         let floor = Size {
             millicpus: (self.floor.as_ref().filter(|_| self.lending)).map_or(0, |it| it.millicpus),

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gleaner_protocol::dial::{self, MasterAddress};
+use gleaner_protocol::insight::Inquiry;
 use gleaner_protocol::link::wire::link_client::LinkClient;
 use gleaner_protocol::link::{
     Hello, LINK_VERSION, MAX_MESSAGE_BYTES, ToAgent, ToMaster, Usage, Welcome, wire,
 };
 use gleaner_protocol::size::Size;
 use gleaner_protocol::text::printable;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
@@ -20,6 +21,7 @@ use tonic::{Code, Streaming};
 use super::Link;
 use super::output::Readers;
 use crate::disk::collector;
+use crate::insight;
 use crate::task::Origin;
 
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(15);
@@ -27,6 +29,7 @@ const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(50);
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(3600);
 /// Short, so that a change of pool waits behind little output.
 const QUEUE_LENGTH: usize = 16;
+const MOST_REPORTS: usize = 32;
 
 pub(super) enum Broken {
     Refused(String),
@@ -41,12 +44,14 @@ pub(super) async fn run(link: &Link, master: &MasterAddress) -> Broken {
         link,
         master,
         outgoing,
+        reports: Arc::new(Semaphore::new(MOST_REPORTS)),
     };
     let (incoming, welcome, pool) = match timeout(WELCOME_TIMEOUT, session.register(queue)).await {
         Ok(Ok(registered)) => registered,
         Ok(Err(broken)) => return broken,
         Err(_) => return session.lost("it did not answer"),
     };
+    link.node.set_paused(welcome.paused);
     tracing::info!("agent registered as {}", link.node.state.identity.agent_id);
     link.registered.send_replace(true);
 
@@ -66,6 +71,7 @@ struct Session<'a> {
     link: &'a Link,
     master: &'a MasterAddress,
     outgoing: mpsc::Sender<ToMaster>,
+    reports: Arc<Semaphore>,
 }
 
 impl Session<'_> {
@@ -152,6 +158,7 @@ impl Session<'_> {
         match message {
             ToAgent::Welcome(_) | ToAgent::Heartbeat => {}
             ToAgent::ToExecutor(message) => node.executors.pass_on(message),
+            ToAgent::Pause(paused) => node.set_paused(paused),
             ToAgent::Desire(container) => {
                 if let Some(enrolled) = node.registry.desire(*container, origin) {
                     // Only a stopping agent has no use for it.
@@ -183,7 +190,7 @@ impl Session<'_> {
                     ids.iter().for_each(|id| collector::discard(&node, id));
                 });
             }
-            ToAgent::QueryUsage { query } => self.send(ToMaster::Usage(self.usage(query))).await?,
+            ToAgent::QueryUsage { query, inquiry } => self.answer(query, inquiry).await?,
         }
         Ok(())
     }
@@ -226,6 +233,24 @@ impl Session<'_> {
         }
     }
 
+    /// A report takes a while, so it is made aside. With too many under way, the usage goes without.
+    async fn answer(&self, query: u64, inquiry: Option<Inquiry>) -> Result<(), Broken> {
+        let mut usage = self.usage(query);
+        let turn = Arc::clone(&self.reports).try_acquire_owned();
+        let (Some(inquiry), Ok(turn)) = (inquiry, turn) else {
+            return self.send(ToMaster::Usage(usage)).await;
+        };
+        let (node, outgoing) = (Arc::clone(&self.link.node), self.outgoing.clone());
+        tokio::spawn(async move {
+            let report = node.blocking(move |node| insight::report(node, &inquiry));
+            usage.report = Some(Box::new(report.await));
+            // If the link has dropped, so has the question.
+            let _ = outgoing.send(ToMaster::Usage(usage)).await;
+            drop(turn);
+        });
+        Ok(())
+    }
+
     fn usage(&self, query: u64) -> Usage {
         let node = &self.link.node;
         let measurement = node.recent_measurement();
@@ -247,6 +272,7 @@ impl Session<'_> {
             cache_bytes: loads.map(|loads| loads.cache_bytes),
             containers: node.registry.keys().into_iter().filter_map(used).collect(),
             peaks: node.registry.peaks(),
+            report: None,
             warnings,
         }
     }

@@ -12,6 +12,8 @@ use super::values;
 
 const TASK: &str = "An id, a unique prefix of one, or a name; ID.N is one item of a batch";
 
+const HOST: &str = "A hostname or an agent's id [default: this host]";
+
 const RUN_EXAMPLES: &str = "\
 Examples:
   gleaner run --revocable -- make test
@@ -53,8 +55,36 @@ Examples:
         access: Access,
     },
 
-    /// Show each host's capacity, use and pool, and each role's share
+    /// Show each host's capacity, use, pool and services, and each role's share
     Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        access: Access,
+    },
+
+    /// Show a host's tasks and services, live
+    ///
+    /// Ctrl-C ends it. To a pipe or a file, and with --json, it prints one frame.
+    Top {
+        #[arg(help = HOST, value_parser = values::name)]
+        host: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        access: Access,
+    },
+
+    /// Tell why a task waits, is slowed or has ended
+    #[command(after_help = "\
+Examples:
+  gleaner why nightly
+  gleaner why nightly.17     The 17th item of a batch")]
+    Why {
+        #[arg(help = TASK, value_parser = NonEmptyStringValueParser::new())]
+        task: String,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -159,6 +189,25 @@ Example:
 
     /// Show or set the weights by which roles share what is free
     Weight(super::WeightArgs),
+
+    /// Stop a host's lending, and clear it of revocable tasks, until `gleaner resume`
+    ///
+    /// For operators. The tasks get their grace period, and jobs are queued again. Guaranteed
+    /// tasks go on. A pause lasts through restarts of the master and of the agent.
+    Pause {
+        #[arg(help = HOST, value_parser = values::name)]
+        host: Option<String>,
+        #[command(flatten)]
+        access: Access,
+    },
+
+    /// Let a paused host lend again
+    Resume {
+        #[arg(help = HOST, value_parser = values::name)]
+        host: Option<String>,
+        #[command(flatten)]
+        access: Access,
+    },
 
     /// Give up on a disconnected host, so that its revocable jobs can run elsewhere
     ///

@@ -174,6 +174,16 @@ pub struct AgentSettings {
     #[arg(long, value_name = "N", value_parser = values::positive_count)]
     pub max_pids: Option<u32>,
 
+    /// Throttle revocable disk I/O when the protected side waits for more of the time; 100% never does [default: 10%]
+    #[arg(long, value_name = "SHARE", value_parser = values::fraction, help_heading = "Disk and network")]
+    pub max_disk_wait: Option<f64>,
+    /// Make revocable egress on this interface yield to the rest [default: none]
+    #[arg(long, value_name = "NAME", value_parser = values::interface, help_heading = "Disk and network")]
+    pub network_interface: Option<String>,
+    /// What that interface can send, as in 500Mbit [default: its link speed]
+    #[arg(long, value_name = "RATE", value_parser = values::bandwidth, help_heading = "Disk and network")]
+    pub network_bandwidth: Option<u64>,
+
     /// How the pool is worked out [default: adaptive, or the one whose flags are given]
     #[arg(long, ignore_case = true, help_heading = "Lending")]
     pub estimator: Option<Estimator>,

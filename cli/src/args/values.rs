@@ -100,6 +100,36 @@ pub fn risk(text: &str) -> Result<f64, String> {
     .ok_or_else(|| "write a risk from 0.01% to 50%, such as 1% or 0.01".into())
 }
 
+pub fn interface(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_odd = |c: char| c.is_control() || c.is_whitespace() || "/:".contains(c);
+    ((1..=15).contains(&name.len()) && !name.contains(is_odd))
+        .then(|| name.to_owned())
+        .ok_or("write one interface's name, such as eth0; `ip link` lists them")
+}
+
+/// Returns bytes a second. Units are bits in powers of 1000, as links are sold; `MB` and a bare
+/// number are refused, since their writer may mean bytes.
+pub fn bandwidth(text: &str) -> Result<u64, &'static str> {
+    let read = || {
+        let text = text.trim();
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+        let mut letters = unit.chars();
+        let scale = match letters.next()?.to_ascii_lowercase() {
+            'm' => 1e6,
+            'g' => 1e9,
+            _ => return None,
+        };
+        let rest = letters.as_str();
+        let is_bits = ["bit", "bit/s", "bits", "bits/s"].contains(&&*rest.to_lowercase())
+            || ["bps", "b/s"].contains(&rest);
+        let bits = number.trim().parse::<f64>().ok()? * scale;
+        #[expect(clippy::cast_possible_truncation, reason = "it is in range")]
+        (is_bits && (1e6..=1e13).contains(&bits)).then_some((bits / 8.0) as u64)
+    };
+    read().ok_or("write a rate from 1Mbit to 10000Gbit, such as 500Mbit or 2.5Gbit")
+}
+
 /// A bare port means loopback, so that nothing is exposed without the operator naming an address.
 pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim();

@@ -2,11 +2,14 @@
 //!
 //! Every key is always present. What is unknown or does not apply is null.
 
+mod activity;
+
 use anyhow::Result;
 use gleaner_protocol::client as wire;
 use gleaner_protocol::text::OsText;
 use serde::Serialize;
 
+pub use self::activity::top;
 use super::words::{attempts, state_name};
 use crate::terminal;
 
@@ -109,6 +112,10 @@ struct Host<'a> {
     cache_bytes: Option<u64>,
     estimator: &'a str,
     isolation: &'a str,
+    paused: bool,
+    pool_held_by: &'a [String],
+    interventions: serde_json::Value,
+    services: serde_json::Value,
     warnings: &'a [String],
 }
 
@@ -247,6 +254,14 @@ impl<'a> From<&'a wire::Host> for Host<'a> {
             cache_bytes: host.cache_bytes,
             estimator: &host.estimator,
             isolation: &host.isolation,
+            paused: host.paused,
+            pool_held_by: &host.pool_holds,
+            interventions: host
+                .interventions
+                .iter()
+                .map(activity::intervention)
+                .collect(),
+            services: host.services.iter().map(activity::service).collect(),
             warnings: &host.warnings,
         }
     }

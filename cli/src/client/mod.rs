@@ -1,5 +1,6 @@
 //! The commands that talk to a master.
 
+mod activity;
 mod attach;
 mod batch;
 mod commands;
@@ -18,6 +19,8 @@ mod run;
 mod session;
 mod status;
 pub mod table;
+mod top;
+mod why;
 pub mod words;
 
 use anyhow::Result;
@@ -38,6 +41,18 @@ pub async fn execute(command: ClientCommand) -> Result<u8> {
         } => ps::ps(&Session::open(access).await?, task, all, json).await,
         ClientCommand::Status { json, access } => {
             status::status(&Session::open(access).await?, json).await
+        }
+        ClientCommand::Top { host, json, access } => {
+            top::top(&Session::open(access).await?, host, json).await
+        }
+        ClientCommand::Why { task, json, access } => {
+            why::why(&Session::open(access).await?, task, json).await
+        }
+        ClientCommand::Pause { host, access } => {
+            why::set_paused(&Session::open(access).await?, host, true).await
+        }
+        ClientCommand::Resume { host, access } => {
+            why::set_paused(&Session::open(access).await?, host, false).await
         }
         ClientCommand::Logs {
             task,

@@ -235,10 +235,15 @@ impl Session {
             }
         }
         tokio::time::sleep(RETRY_INTERVAL).await;
+        self.look_again().await;
+        Ok(())
+    }
+
+    /// Turns to the master that leads now, if one does.
+    pub async fn look_again(&self) {
         if let Some(leader) = self.masters.look_again().await {
             *self.control.lock().unwrap_or_else(PoisonError::into_inner) = control_on(leader);
         }
-        Ok(())
     }
 
     fn is_in_outage(&self) -> bool {

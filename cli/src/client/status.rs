@@ -11,6 +11,9 @@ use super::words::{memory_or_dash, plural, rounded_cpus, tally};
 use crate::exit;
 use crate::terminal::print;
 
+/// `top` and `--json` have the rest.
+const SERVICES_SHOWN: usize = 8;
+
 pub async fn status(session: &Session, as_json: bool) -> Result<u8> {
     let status = session.status().await?;
     if as_json {
@@ -45,13 +48,8 @@ pub async fn status(session: &Session, as_json: bool) -> Result<u8> {
 fn describe_host(host: &Host) -> String {
     let mut table = Table::with_header(&["", "CPUS", "MEMORY"]);
     let mut row = |label: &str, size: Option<Size>, note: &str| {
-        let cpus = size.map_or("-".into(), |size| rounded_cpus(size.millicpus));
-        table.push([
-            label,
-            &cpus,
-            &memory_or_dash(size.map(|size| size.mem_bytes)),
-            note,
-        ]);
+        let [cpus, memory] = cells(size);
+        table.push([label, &cpus, &memory, note]);
     };
     row("  capacity", host.capacity, "");
     row(
@@ -79,20 +77,46 @@ fn describe_host(host: &Host) -> String {
     row("    used", host.revocable_use, "");
     table.push(["  file cache", "", &memory_or_dash(host.cache_bytes)]);
 
+    let mut text = format!("{}\n{table}{}", title(host), notes(host));
+    if !host.services.is_empty() {
+        let configured = host.services.iter().filter(|it| it.is_configured());
+        let rows = configured.count().max(SERVICES_SHOWN);
+        text += &format!("\n\n{}", super::activity::service_table(host, rows, "  "));
+    }
+    text
+}
+
+pub fn cells(size: Option<Size>) -> [String; 2] {
+    [
+        size.map_or("-".into(), |size| rounded_cpus(size.millicpus)),
+        memory_or_dash(size.map(|size| size.mem_bytes)),
+    ]
+}
+
+pub fn title(host: &Host) -> String {
     let link = if host.connected {
         ""
     } else {
         ", NOT CONNECTED"
     };
+    let paused = if host.paused { ", PAUSED" } else { "" };
     let title = format!(
-        "{}{link}: {}; estimator {}",
+        "{}{link}{paused}: {}; estimator {}",
         host.hostname, host.isolation, host.estimator
     );
-    let mut text = format!("{}\n{table}", printable(&title));
-    for warning in &host.warnings {
-        text += &format!("\n  warning: {}", printable(warning));
-    }
-    text
+    printable(&title).into_owned()
+}
+
+/// Each starts a line of its own.
+pub fn notes(host: &Host) -> String {
+    let holds = (host.pool_holds.iter()).map(|hold| format!("the pool is held down: {hold}"));
+    let steps = (host.interventions.iter())
+        .map(|step| format!("revocable tasks are {}: {}", step.participle(), step.cause));
+    let warnings = (host.warnings.iter()).map(|warning| format!("warning: {warning}"));
+    let notes = holds.chain(steps).chain(warnings);
+    notes
+        .map(|note| format!("\n  {}", printable(&note)))
+        .collect()
 }
 
 fn framework_table(frameworks: &[Framework]) -> Table {

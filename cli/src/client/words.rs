@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use gleaner_protocol::client::{Attempt, Counts, Item, Job, State};
+pub use gleaner_protocol::insight::brief;
 use gleaner_protocol::size::{format_bytes, format_cpus};
 use gleaner_protocol::time::Timestamp;
 
@@ -82,17 +83,6 @@ pub fn millis(duration: Duration) -> u64 {
 pub fn span(from_ms: u64, to_ms: Option<u64>) -> String {
     let to = to_ms.map_or_else(Timestamp::now, Timestamp::from_millis);
     brief(to.since(Timestamp::from_millis(from_ms)))
-}
-
-/// In its two largest units.
-pub fn brief(duration: Duration) -> String {
-    match duration.as_secs() {
-        0..10 => format!("{:.1}s", duration.as_secs_f64()),
-        seconds @ 10..60 => format!("{seconds}s"),
-        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds @ 3600..86400 => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
-        seconds => format!("{}d{:02}h", seconds / 86400, seconds % 86400 / 3600),
-    }
 }
 
 /// Quoted enough to show where each argument ends.

@@ -56,7 +56,7 @@ impl Source<'_> {
     fn settings(&self, daemon: &str) -> Result<Vec<Setting>> {
         let table = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?;
         let mut entries = Vec::new();
-        self.collect(table.get_ref(), None, &mut entries)?;
+        self.collect(table.get_ref(), None, "", &mut entries)?;
         let mut ranked: Vec<_> = (entries.into_iter())
             .filter_map(|entry| {
                 let (rank, id) = self.meaning(&entry, daemon)?;
@@ -87,17 +87,22 @@ impl Source<'_> {
         &self,
         table: &DeTable<'_>,
         section: Option<&'static str>,
+        prefix: &str,
         entries: &mut Vec<Entry>,
     ) -> Result<()> {
         let mut in_order: Vec<_> = table.iter().collect();
         in_order.sort_by_key(|(written, _)| written.span().start);
         for (written, value) in in_order {
             let fail = |problem: String| self.error_at(written.span(), &problem);
-            let key = written.get_ref().to_lowercase().replace('-', "_");
+            let key = prefix.to_owned() + &written.get_ref().to_lowercase().replace('-', "_");
+            if let ("network", DeValue::Table(inner)) = (key.as_str(), value.get_ref()) {
+                self.collect(inner, section, "network_", entries)?;
+                continue;
+            }
             if let (None, DeValue::Table(inner)) = (section, value.get_ref())
                 && let Some(daemon) = DAEMONS.into_iter().find(|daemon| *daemon == key)
             {
-                self.collect(inner, Some(daemon), entries)?;
+                self.collect(inner, Some(daemon), "", entries)?;
                 continue;
             }
             let flag = (daemons_of(section).find_map(|daemon| self.flag(daemon, &key)))
@@ -178,18 +183,26 @@ impl Source<'_> {
         {
             return format!("`{key}` is not a key of [{section}]; move it to [{owner}]");
         }
+        if key.starts_with("network") && !value.is_table() {
+            return format!("unknown key `{key}`; [network] has `interface` and `bandwidth`");
+        }
         let is_section = section.is_none() && value.is_table();
         let nearest = daemons_of(section)
             .flat_map(|daemon| flags_of(self.root, daemon))
             .map(|flag| flag.get_id().as_str())
-            .chain(DAEMONS.into_iter().filter(|_| is_section))
+            .chain(
+                DAEMONS
+                    .into_iter()
+                    .chain(["network"])
+                    .filter(|_| is_section),
+            )
             .map(|known| (strsim::jaro_winkler(key, known), known))
             .filter(|(likeness, _)| *likeness > 0.8)
             .max_by(|a, b| a.0.total_cmp(&b.0));
         let what = if is_section { "section" } else { "key" };
         let fix = match nearest {
             Some((_, known)) => format!("did you mean `{known}`?"),
-            None if is_section => "the sections are [master], [agent] and [up]".into(),
+            None if is_section => "the sections are [master], [agent], [up] and [network]".into(),
             None => "the keys are the flags that `gleaner up --help` lists".into(),
         };
         format!("unknown {what} `{key}`; {fix}")
@@ -301,6 +314,23 @@ mod tests {
                 "listen=6060",
                 "state_dir=/etc/state"
             ]
+        );
+    }
+
+    #[test]
+    fn the_network_table_holds_two_of_the_agents_flags() {
+        for text in [
+            "[network]\ninterface = 'eth0'",
+            "[agent.Network]\nInterface = 'eth0'",
+            "network_interface = 'eth0'",
+        ] {
+            assert_eq!(read_as("up", text).unwrap(), ["network_interface=eth0"]);
+        }
+        let error = read_as("up", "[network]\ndevice = 'eth0'").unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .contains("line 2: unknown key `network_device`; [network] has")
         );
     }
 

@@ -36,6 +36,12 @@ impl Hierarchy {
         self.controllers == [controller]
     }
 
+    /// A hybrid host's v2 hierarchy has no controllers, but a packet is counted by its cgroup there.
+    fn can_divide_sockets(&self) -> bool {
+        self.own.join("cgroup.controllers").exists()
+            && nix::unistd::access(&self.own, nix::unistd::AccessFlags::W_OK).is_ok()
+    }
+
     fn directory(&self, path: PathBuf) -> Directory {
         Directory {
             path,
@@ -99,7 +105,8 @@ impl Hierarchies {
             .all
             .iter()
             .filter(|each| {
-                !each.only_has(Controller::Cpuset) && !each.only_has(Controller::Tracking)
+                !each.only_has(Controller::Cpuset)
+                    && (!each.only_has(Controller::Tracking) || each.can_divide_sockets())
             })
             .map(|each| each.directory(each.own.clone()))
             .collect();

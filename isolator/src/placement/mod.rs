@@ -25,7 +25,7 @@ use crate::supervisor::Holder;
 use crate::waiting::{self, lock};
 
 /// Keeps a container's name apart from the kernel's own files.
-const CONTAINER_PREFIX: &str = "gleaner-";
+pub(crate) const CONTAINER_PREFIX: &str = "gleaner-";
 
 /// How the tiers come to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,12 +4,14 @@ mod group;
 mod lag;
 mod machine;
 mod scope;
+pub(crate) mod services;
 
 use std::time::Duration;
 
 pub(crate) use self::group::{GroupMeter, memory as group_memory};
 pub(crate) use self::machine::MachineMeter;
 pub(crate) use self::scope::{Headroom, Scope, ScopeMeter};
+pub use self::services::{ServiceKind, ServiceName};
 use crate::kernel;
 
 /// An amount of CPU and memory.

@@ -50,6 +50,11 @@ pub struct Agent {
     /// Containers that were given up with it, to be stopped if it does come back.
     #[serde(default)]
     pub(super) disowned: BTreeSet<ContainerId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<super::Pause>,
+    /// As it last said, which counts again when it is resumed.
+    #[serde(skip)]
+    pub(super) reported_pool: Size,
     pending_discards: Vec<ContainerId>,
     #[serde(skip)]
     pub presence: Presence,
@@ -174,7 +179,7 @@ impl Cluster {
         now: Now,
         link: LinkId,
         hello: Hello,
-        welcome: ToAgent,
+        mut welcome: ToAgent,
     ) -> Result<(), String> {
         let Hello {
             agent_id: id,
@@ -212,6 +217,10 @@ impl Cluster {
             .as_ref()
             .is_some_and(|old| old.presence == Presence::Unreachable);
         let registered = old.as_ref().map(|old| old.registered);
+        let pause = old.as_ref().and_then(|old| old.pause.clone());
+        if let ToAgent::Welcome(welcome) = &mut welcome {
+            welcome.paused = pause.is_some();
+        }
         let (live, discards, disowned) = old
             .map(|old| (old.live, old.pending_discards, old.disowned))
             .unwrap_or_default();
@@ -227,6 +236,8 @@ impl Cluster {
             unreachable_since: None,
             gone: false,
             disowned,
+            pause,
+            reported_pool: Size::default(),
             pending_discards: Vec::new(),
             presence: Presence::Connected(link),
             outlook,
@@ -252,7 +263,13 @@ impl Cluster {
         self.agents.get(id).and_then(Agent::link) == Some(link)
     }
 
-    pub fn set_pool(&mut self, id: &AgentId, pool: Size) {
+    pub fn set_pool(&mut self, id: &AgentId, mut pool: Size) {
+        if let Some(agent) = self.agents.edit_unstored(id) {
+            agent.reported_pool = pool;
+            if agent.pause.is_some() {
+                pool = Size::default();
+            }
+        }
         self.allocator.set_pool(id, &Resources::revocable_of(pool));
     }
 

@@ -185,6 +185,8 @@ impl Cluster {
     pub(super) fn claim_resources(&self, launch: &Launch, offer: &mut Offer) -> Result<(), String> {
         check_offered(&launch.resources, &offer.resources)?;
         self.check_features(&offer.agent, features::needed_by(&launch.command))?;
+        let is_ranked = launch.priority != 0 && launch.resources.has_revocable();
+        self.check_features(&offer.agent, is_ranked.then_some(features::PRIORITIES))?;
         offer.resources -= &launch.resources.unshared();
         Ok(())
     }

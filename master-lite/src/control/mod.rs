@@ -1,5 +1,7 @@
 //! The command line's requests, answered from the master's state. No I/O.
 
+mod explain;
+pub mod hosts;
 pub mod reservations;
 pub mod resize;
 pub mod roles;
@@ -7,6 +9,7 @@ mod submit;
 mod target;
 pub mod views;
 pub mod volumes;
+pub mod why;
 
 use std::time::Duration;
 
@@ -14,6 +17,7 @@ use gleaner_protocol::client::{self, Kind};
 use gleaner_protocol::ids::{AgentId, ContainerId};
 use tonic::Status;
 
+pub use explain::explain;
 pub use submit::spec_of;
 pub use target::{Target, resolve};
 

@@ -244,7 +244,7 @@ fn count<T>(things: impl Iterator<Item = T>) -> u32 {
 }
 
 /// Without the agents' readings, which [`add_readings`] fills in.
-pub fn status(state: &State, caller: &Caller) -> client::StatusReply {
+pub fn status(state: &State, now: Now, caller: &Caller) -> client::StatusReply {
     let cluster = &state.cluster;
     let mut counts = client::Counts::default();
     for job in state.queue.jobs().map(Job::counts) {
@@ -270,7 +270,10 @@ pub fn status(state: &State, caller: &Caller) -> client::StatusReply {
                 .filter(|task| !task.state().is_terminal()),
         ),
     });
-    let mut hosts: Vec<client::Host> = cluster.hosts().map(|known| host(cluster, known)).collect();
+    let mut hosts: Vec<client::Host> = cluster
+        .hosts()
+        .map(|known| host(now, cluster, known))
+        .collect();
     hosts.sort_by(|a, b| a.hostname.cmp(&b.hostname));
     client::StatusReply {
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -281,7 +284,7 @@ pub fn status(state: &State, caller: &Caller) -> client::StatusReply {
     }
 }
 
-fn host(cluster: &Cluster, host: Host) -> client::Host {
+pub(super) fn host(now: Now, cluster: &Cluster, host: Host) -> client::Host {
     let (info, ledger) = (&host.agent.info, host.ledger);
     let tasks = |revocable| {
         count(
@@ -303,6 +306,8 @@ fn host(cluster: &Cluster, host: Host) -> client::Host {
         lent: Some(ledger.allocated.revocable().size().into()),
         guaranteed_tasks: tasks(false),
         revocable_tasks: tasks(true),
+        paused: host.agent.pause.is_some(),
+        pool_holds: super::hosts::pool_holds(now, host),
         estimator: info.estimator.clone(),
         isolation: info.isolation.clone(),
         ..client::Host::default()
@@ -315,4 +320,13 @@ pub fn add_readings(host: &mut client::Host, usage: Usage) {
     host.revocable_use = usage.revocable.map(Into::into);
     host.cache_bytes = usage.cache_bytes;
     host.warnings = usage.warnings;
+    let report = usage.report.unwrap_or_default();
+    // A pause leaves no pool for anything else to hold down.
+    if !host.paused {
+        host.pool_holds.extend(report.pool_holds);
+    }
+    let steps = report.interventions.into_iter();
+    host.interventions = steps.filter(|step| step.is_on_tier()).collect();
+    host.service_count = count(report.services.iter());
+    host.services = report.services;
 }

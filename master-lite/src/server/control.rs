@@ -1,12 +1,13 @@
 //! The command line's gRPC service: the waiting and the asking of agents that its answers need.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use gleaner_protocol::client::control_server::Control;
 use gleaner_protocol::client::{self, OutputChunk};
 use gleaner_protocol::ids::{AgentId, ContainerId};
+use gleaner_protocol::insight::Inquiry;
 use gleaner_protocol::link::{ReadOutput, ToAgent, ToMaster, Usage};
 use gleaner_protocol::size::Size;
 use prost::Message;
@@ -27,6 +28,9 @@ const WATCH: Duration = Duration::from_secs(1);
 
 /// A slow agent's readings are left out rather than hold a listing up.
 const READINGS: Duration = Duration::from_secs(2);
+
+/// Shared among the hosts, so that a large cluster's status still fits in one reply.
+const SERVICES_PER_STATUS: usize = 5000;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -54,19 +58,28 @@ impl ControlService {
     }
 
     async fn readings(&self, agents: BTreeSet<&str>) -> Result<HashMap<String, Usage>, Status> {
+        self.inquire(agents.into_iter().map(|agent| (agent, None)).collect())
+            .await
+    }
+
+    /// By the agents' ids.
+    pub(super) async fn inquire(
+        &self,
+        agents: BTreeMap<&str, Option<Inquiry>>,
+    ) -> Result<HashMap<String, Usage>, Status> {
         let links = |state: &mut State, _| {
             agents
                 .into_iter()
-                .filter_map(|agent| Some((agent, link_of(state, agent)?)))
+                .filter_map(|(agent, inquiry)| Some((agent, inquiry, link_of(state, agent)?)))
                 .collect::<Vec<_>>()
         };
         let query = self.0.routes.next_number();
-        let ask = |(agent, link)| {
+        let ask = |(agent, inquiry, link)| {
             (
                 agent,
                 self.0
                     .routes
-                    .ask(link, query, ToAgent::QueryUsage { query }),
+                    .ask(link, query, ToAgent::QueryUsage { query, inquiry }),
             )
         };
         let asked: Vec<(&str, _)> = self.0.commit(links).await?.into_iter().map(ask).collect();
@@ -220,6 +233,26 @@ impl Control for ControlService {
             .map(Response::new)
     }
 
+    async fn why(&self, request: Request<client::WhyRequest>) -> Reply<client::WhyReply> {
+        let (caller, request) = open(request)?;
+        self.explain(&caller, &request.target)
+            .await
+            .map(Response::new)
+    }
+
+    async fn top(&self, request: Request<client::HostName>) -> Reply<client::TopReply> {
+        let (caller, host) = open(request)?;
+        self.activity(&caller, &host).await.map(Response::new)
+    }
+
+    async fn pause(&self, request: Request<client::PauseRequest>) -> Reply<client::PauseReply> {
+        let (caller, request) = open(request)?;
+        self.0
+            .commit(|state, now| control::hosts::pause(state, now, &caller, &request))
+            .await?
+            .map(Response::new)
+    }
+
     async fn mark_gone(
         &self,
         request: Request<client::MarkGoneRequest>,
@@ -335,20 +368,22 @@ impl Control for ControlService {
         let (caller, _) = open(request)?;
         let mut reply = self
             .0
-            .read(|state, _| views::status(state, &caller))
+            .read(|state, now| views::status(state, now, &caller))
             .await?;
-        let mut readings = self
-            .readings(
-                reply
-                    .hosts
-                    .iter()
-                    .map(|host| host.agent_id.as_str())
-                    .collect(),
-            )
-            .await?;
+        let inquiry = Some(Inquiry {
+            services: true,
+            ..Inquiry::default()
+        });
+        let agents = reply
+            .hosts
+            .iter()
+            .map(|host| (&*host.agent_id, inquiry.clone()));
+        let mut readings = self.inquire(agents.collect()).await?;
+        let most_services = (SERVICES_PER_STATUS / reply.hosts.len().max(1)).max(1);
         for host in &mut reply.hosts {
             if let Some(usage) = readings.remove(&host.agent_id) {
                 views::add_readings(host, usage);
+                host.services.truncate(most_services);
             }
         }
         Ok(Response::new(reply))

@@ -31,6 +31,7 @@ impl LinkService {
                 .clamp(Duration::from_secs(2), Duration::from_secs(15)),
             host_key: host_key(),
             master_uid: nix::unistd::Uid::effective().as_raw(),
+            paused: false,
         };
         Self { hub, welcome }
     }

@@ -7,6 +7,7 @@ mod doors;
 mod gate;
 mod http;
 mod hub;
+mod insight;
 mod joining;
 mod link;
 mod pulse;

@@ -123,6 +123,7 @@ impl From<ToAgent> for wire::ToAgent {
         use to_agent::Message;
         let message = match message {
             ToAgent::Welcome(welcome) => Message::Welcome(welcome.into()),
+            ToAgent::Pause(paused) => Message::Pause(wire::Pause { paused }),
             ToAgent::Heartbeat => Message::Heartbeat(wire::Heartbeat {}),
             ToAgent::Desire(container) => Message::Desire((*container).into()),
             ToAgent::Acknowledge {
@@ -143,7 +144,9 @@ impl From<ToAgent> for wire::ToAgent {
             ToAgent::Discard(ids) => Message::Discard(wire::Discard {
                 container_ids: ids.iter().map(ToString::to_string).collect(),
             }),
-            ToAgent::QueryUsage { query } => Message::QueryUsage(wire::QueryUsage { query }),
+            ToAgent::QueryUsage { query, inquiry } => {
+                Message::QueryUsage(wire::QueryUsage { query, inquiry })
+            }
         };
         Self {
             message: Some(message),
@@ -158,6 +161,7 @@ impl TryFrom<wire::ToAgent> for ToAgent {
         use to_agent::Message;
         match wire.message.ok_or(WireError::UnknownMessage)? {
             Message::Welcome(welcome) => required("welcome", Some(welcome)).map(Self::Welcome),
+            Message::Pause(wire::Pause { paused }) => Ok(Self::Pause(paused)),
             Message::Heartbeat(_) => Ok(Self::Heartbeat),
             Message::Desire(container) => required("desire", Some(container))
                 .map(Box::new)
@@ -184,7 +188,9 @@ impl TryFrom<wire::ToAgent> for ToAgent {
                 let parse = |text: String| text.parse().map_err(DecodeError::new);
                 list("discard.container_ids", container_ids, parse).map(Self::Discard)
             }
-            Message::QueryUsage(wire::QueryUsage { query }) => Ok(Self::QueryUsage { query }),
+            Message::QueryUsage(wire::QueryUsage { query, inquiry }) => {
+                Ok(Self::QueryUsage { query, inquiry })
+            }
         }
         .map_err(WireError::Invalid)
     }
@@ -298,6 +304,7 @@ impl From<Usage> for wire::Usage {
             cache_bytes: usage.cache_bytes,
             containers: containers.collect(),
             peaks: usage.peaks,
+            report: usage.report.map(|report| *report),
             warnings: usage.warnings,
         }
     }
@@ -320,6 +327,7 @@ impl TryFrom<wire::Usage> for Usage {
                     size("size", usage.size)?,
                 ))
             })?,
+            report: wire.report.map(Box::new),
             warnings: wire.warnings,
         })
     }

@@ -92,6 +92,7 @@ impl From<Welcome> for wire::Welcome {
             heartbeat_interval: Some(welcome.heartbeat_interval.into()),
             host_key: welcome.host_key,
             master_uid: welcome.master_uid,
+            paused: welcome.paused,
         }
     }
 }
@@ -105,6 +106,7 @@ impl TryFrom<wire::Welcome> for Welcome {
             heartbeat_interval: required("heartbeat_interval", wire.heartbeat_interval)?,
             host_key: wire.host_key,
             master_uid: wire.master_uid,
+            paused: wire.paused,
         })
     }
 }

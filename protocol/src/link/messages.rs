@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::{KeptVolume, VolumeReport};
 use crate::attributes::Attribute;
 use crate::ids::{AgentId, ContainerId, VolumeId};
+use crate::insight::{Inquiry, Report};
 use crate::resources::Resources;
 use crate::size::Size;
 use crate::task::{Container, Status};
@@ -44,6 +45,8 @@ pub enum ToAgent {
     /// The answer to `Hello`. A refusal is a gRPC error instead: `Unauthenticated`,
     /// `PermissionDenied` or `FailedPrecondition`, with a message for the operator.
     Welcome(Welcome),
+    /// A change of [`Welcome::paused`].
+    Pause(bool),
     /// The answer to `Heartbeat`.
     Heartbeat,
     /// After `Welcome`, the master repeats this for every container that has not ended.
@@ -70,6 +73,8 @@ pub enum ToAgent {
     /// Asks for one [`Usage`].
     QueryUsage {
         query: u64,
+        /// Asks for its `report` too.
+        inquiry: Option<Inquiry>,
     },
 }
 
@@ -132,6 +137,8 @@ pub struct Welcome {
     pub host_key: String,
     /// The master's account. No task runs as it if it is a system account.
     pub master_uid: u32,
+    /// An operator wants nothing lent, and the host cleared of revocable tasks.
+    pub paused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -209,6 +216,7 @@ pub struct Usage {
     pub containers: Vec<(ContainerId, Size)>,
     /// The largest working set so far, by container id.
     pub peaks: std::collections::BTreeMap<String, u64>,
+    pub report: Option<Box<Report>>,
     /// Protections that the host lacks, and why nothing is lent if that is so.
     pub warnings: Vec<String>,
 }

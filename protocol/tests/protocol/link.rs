@@ -142,6 +142,7 @@ fn messages_to_the_master_survive() {
     };
     let usage = Usage {
         peaks: [("a".to_owned(), 7)].into(),
+        report: Some(Box::default()),
         query: 1,
         host_load: Some(size(0)),
         guaranteed: Some(size(1)),
@@ -179,6 +180,7 @@ fn messages_to_the_agent_survive() {
     };
     for message in [
         ToAgent::Welcome(Welcome {
+            paused: true,
             link_version: 1,
             heartbeat_interval: Duration::from_millis(1500),
             host_key: "key".into(),
@@ -201,7 +203,11 @@ fn messages_to_the_agent_survive() {
         }),
         ToAgent::CloseOutput { reader: 1 },
         ToAgent::Discard(vec![id()]),
-        ToAgent::QueryUsage { query: 1 },
+        ToAgent::QueryUsage {
+            query: 1,
+            inquiry: Some(Default::default()),
+        },
+        ToAgent::Pause(true),
     ] {
         let bytes = wire::ToAgent::from(message.clone()).encode_to_vec();
         assert_eq!(

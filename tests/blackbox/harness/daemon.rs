@@ -72,6 +72,10 @@ impl DaemonPlan {
         if role != Role::Master {
             plan = plan.flag("--capacity", CAPACITY);
         }
+        // The disk is the whole machine's, so one test's I/O would throttle another's tasks.
+        if role != Role::Master && std::env::var_os("BLACKBOX_MEASURE").is_none() {
+            plan = plan.env("GLEANER_MAX_DISK_WAIT", "100%");
+        }
         if role == Role::Up {
             plan = plan.flag("--agent-listen", ANY_PORT);
         }
