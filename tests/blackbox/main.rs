@@ -34,6 +34,7 @@
 mod harness;
 mod auth;
 mod batches;
+mod bench;
 mod confinement;
 mod demo;
 mod doctor;
@@ -73,6 +74,7 @@ fn main() -> ExitCode {
     all.extend(harness::self_tests::tests());
     all.extend(auth::tests());
     all.extend(batches::tests());
+    all.extend(bench::tests());
     all.extend(confinement::tests());
     all.extend(demo::tests());
     all.extend(doctor::tests());

@@ -26,7 +26,8 @@
 //! | `ignore-term` | ignores SIGTERM |
 //! | `exit-on-term CODE` | prints `terminated` on SIGTERM, and exits |
 //!
-//! `%a` in a step stands for `GLEANER_ATTEMPT`. No workload lives longer than 15 minutes.
+//! `%a` in a step stands for `GLEANER_ATTEMPT`, and `%p` for the pid. `bench/loads.rs` has more steps.
+//! No workload lives longer than 15 minutes.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufWriter, Read, Write};
@@ -48,14 +49,14 @@ const LIFETIME_SECONDS: u32 = 900;
 
 static CODE_ON_TERM: AtomicI32 = AtomicI32::new(0);
 
-struct Steps(std::vec::IntoIter<String>);
+pub struct Steps(std::vec::IntoIter<String>);
 
 impl Steps {
-    fn word(&mut self) -> String {
+    pub fn word(&mut self) -> String {
         self.0.next().expect("a step lacks an argument")
     }
 
-    fn number<T: FromStr>(&mut self) -> T {
+    pub fn number<T: FromStr>(&mut self) -> T {
         let word = self.word();
         word.parse()
             .unwrap_or_else(|_| panic!("{word} is not a number"))
@@ -68,6 +69,7 @@ pub fn main() -> ExitCode {
     let words: Vec<_> = env::args()
         .skip(2)
         .map(|word| word.replace("%a", &attempt))
+        .map(|word| word.replace("%p", &process::id().to_string()))
         .collect();
     let mut steps = Steps(words.into_iter());
     let mut held = Vec::new();
@@ -112,7 +114,7 @@ pub fn main() -> ExitCode {
                 CODE_ON_TERM.store(steps.number(), Ordering::Relaxed);
                 on_term(SigHandler::Handler(exit_politely));
             }
-            unknown => panic!("{unknown} is not a step"),
+            other => crate::bench::loads::take(other, &mut steps),
         }
     }
     ExitCode::SUCCESS
@@ -139,7 +141,7 @@ fn stay() {
     }
 }
 
-fn forever(mut work: impl FnMut() + Send + 'static) {
+pub fn forever(mut work: impl FnMut() + Send + 'static) {
     thread::spawn(move || {
         loop {
             work();

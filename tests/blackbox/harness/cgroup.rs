@@ -195,6 +195,12 @@ impl Cgroup {
         child
     }
 
+    /// The same, but for where it is in one v1 hierarchy.
+    pub fn with_dir_of(&self, controller: &str, other: &Self) -> Self {
+        let (own, theirs) = (self.dir(controller), other.dir(controller));
+        self.map(|dir| if dir == own { theirs } else { dir }.to_owned())
+    }
+
     fn map(&self, change: impl Fn(&Path) -> PathBuf) -> Self {
         Self {
             dirs: self
@@ -273,7 +279,7 @@ impl Cgroup {
     }
 
     /// Kills all that is in and beneath a group that the harness made, and removes it.
-    pub(super) fn destroy(&self) -> bool {
+    pub fn destroy(&self) -> bool {
         let gone = poll(|| {
             for pid in self.pids() {
                 let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);

@@ -1,0 +1,204 @@
+//! A service's p99 beside batch work, as a multiple of its p99 alone in the same round.
+
+use std::net::TcpListener;
+
+use super::figures::Figures;
+use super::services::{Service, USER};
+use super::stage::{CpuTime, Stage, cpus};
+use super::{rotated, rounds};
+use crate::harness::prelude::*;
+
+const HOST_MIB: u64 = 1024;
+const MEASURED_MS: u32 = 1500;
+/// Under load already, so that whatever reacts has had its cause.
+const WARM_UP_MS: u32 = 500;
+const BATCHES: [&str; 3] = ["burn", "thrash", "stream"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arm {
+    Unprotected,
+    Nice,
+    Mesos,
+    HostLoad,
+    Guaranteed,
+}
+
+pub fn tests() -> Vec<Test> {
+    tests! {
+        [Cgroups, V1, Alone] => redis, nginx, postgres;
+    }
+}
+
+fn redis(world: &World) {
+    compare(world, Service::Redis);
+}
+
+fn nginx(world: &World) {
+    compare(world, Service::Nginx);
+}
+
+fn postgres(world: &World) {
+    compare(world, Service::Postgres);
+}
+
+struct Bench {
+    stage: Stage,
+    service: Service,
+    port: u16,
+    script: String,
+    ratios: Figures,
+    busy: Figures,
+}
+
+fn compare(world: &World, service: Service) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    drop(listener);
+    let mut bench = Bench {
+        stage: Stage::limited_to(world, HOST_MIB),
+        service,
+        port,
+        script: service.prepare(world, port),
+        ratios: Figures::default(),
+        busy: Figures::default(),
+    };
+    world.workload(&format!("fill big {}", 2 * HOST_MIB)).ok();
+    for round in 0..rounds(5) {
+        bench.as_host_load(round);
+        bench.as_guaranteed_task(round);
+    }
+    bench
+        .ratios
+        .print(&format!("{service:?}: p99 as a multiple of alone"), 2);
+    bench.busy.print(&format!("{service:?}: CPUs busy, %"), 0);
+}
+
+impl Arm {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Unprotected => "unprotected",
+            Self::Nice => "nice, ionice",
+            Self::Mesos => "Mesos's weights",
+            Self::HostLoad => "gleaner, host load",
+            Self::Guaranteed => "gleaner, guaranteed",
+        }
+    }
+}
+
+/// Two for each CPU.
+fn batch_tasks(batch: &str) -> Vec<String> {
+    let count = 2 * cpus();
+    let steps = |number| match batch {
+        "burn" => "spin 1".to_owned(),
+        "thrash" => "thrash 48".to_owned(),
+        // A reader waits for the disk, so something else has to keep the CPUs busy.
+        _ => format!("stream big {number} {count} spin 1"),
+    };
+    let whole = |number| format!("{} append ready x stay", steps(number));
+    (0..count).map(whole).collect()
+}
+
+impl Bench {
+    fn as_host_load(&mut self, round: usize) {
+        let (world, group) = (self.stage.world.clone(), self.stage.group("service"));
+        self.drop_cache();
+        let command = world.command("sh").args(["-c", &self.script]);
+        let service = command.user(USER).in_cgroup(&group.0).spawn();
+        let alone = self.alone();
+        for arm in rotated(
+            &[Arm::Unprotected, Arm::Nice, Arm::Mesos, Arm::HostLoad],
+            round,
+        ) {
+            let up = (arm == Arm::HostLoad).then(|| self.stage.gleaner().start());
+            for batch in rotated(&BATCHES, round) {
+                self.beside(batch, arm, up.as_ref(), alone);
+            }
+            up.as_ref().map(Daemon::stop);
+        }
+        service.signal(Signal::SIGTERM);
+        service.wait();
+    }
+
+    fn as_guaranteed_task(&mut self, round: usize) {
+        self.drop_cache();
+        let up = self.stage.gleaner().start();
+        let run = up.client(&format!("run -d --cpus 0.5 --mem 320 --user {USER}"));
+        run.sh(&self.script).ok();
+        let alone = self.alone();
+        for batch in rotated(&BATCHES, round) {
+            self.beside(batch, Arm::Guaranteed, Some(&up), alone);
+        }
+        up.stop();
+    }
+
+    /// A page is charged to whoever read it first, and has to be the stage's.
+    fn drop_cache(&self) {
+        let forget = ". -type f -size +1M -exec dd if={} iflag=nocache count=0 status=none ;";
+        self.stage.world.command("find").words(forget).ok();
+    }
+
+    fn alone(&mut self) -> f64 {
+        self.service.warm(self.port);
+        let p99 = self.measure("alone", "alone");
+        self.ratios.add("alone", "alone, µs", p99);
+        p99
+    }
+
+    fn beside(&mut self, batch: &str, arm: Arm, up: Option<&Daemon>, alone: f64) {
+        let (world, group) = (self.stage.world.clone(), self.stage.group("batch"));
+        self.service.warm(self.port);
+        drop(std::fs::remove_file(world.path("ready")));
+        let tasks = batch_tasks(batch);
+        let mut jobs = Vec::new();
+        for steps in &tasks {
+            match up {
+                Some(up) => {
+                    // The limit leaves a reader room for cache, as it has in the other arms.
+                    jobs.push(up.client("run -d --revocable").workload(steps).ok());
+                }
+                None => self.start_peer(arm, steps, &group.0),
+            }
+        }
+        wait_until("the batch work runs", || {
+            world.read("ready").lines().count() >= tasks.len()
+        });
+        let p99 = self.measure(batch, arm.name());
+        self.ratios.add(batch, arm.name(), p99 / alone);
+        for (up, job) in up.into_iter().cycle().zip(&jobs) {
+            up.client("kill --grace 0").arg(job).ok();
+        }
+    }
+
+    fn start_peer(&self, arm: Arm, steps: &str, batch: &Cgroup) {
+        let world = &self.stage.world;
+        let mut command = world.workload(steps).in_cgroup(batch);
+        if arm == Arm::Nice {
+            // Niceness counts only among the threads of one group.
+            let service = self.stage.host_group("service");
+            command = world
+                .command("nice")
+                .words("-n 19 ionice -c 3")
+                .arg(world.workload_path())
+                .arg(crate::workloads::MODE)
+                .words(steps)
+                .in_cgroup(&batch.with_dir_of("cpu", &service));
+        } else if arm == Arm::Mesos {
+            // Ten shares for each revocable CPU, against 1024 for a regular one.
+            batch.write("cpu.shares", &(10 * cpus()).to_string());
+        }
+        command.spawn();
+    }
+
+    fn measure(&mut self, row: &str, column: &str) -> f64 {
+        let ask = |time: u32| {
+            let steps = format!("ask {:?} {} {time}", self.service, self.port);
+            let client = self.stage.world.workload(&steps).in_cgroup(Cgroup::own());
+            client.ok().parse::<f64>().unwrap()
+        };
+        ask(WARM_UP_MS);
+        let cpu = CpuTime::now();
+        let p99 = ask(MEASURED_MS);
+        self.busy.add(row, column, cpu.percent_busy_since());
+        p99
+    }
+}
