@@ -13,14 +13,14 @@ const BOB: u32 = 4322;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [] =>
+        [Host] =>
             tcp_needs_a_credential_except_for_health_and_version,
             the_first_start_writes_credentials_that_only_the_owner_reads,
             an_agents_credential_is_good_for_nothing_else,
             a_principal_manages_only_its_own_jobs;
-        [Root] => the_masters_owner_and_root_are_operators;
-        [Namespaces] => no_auth_is_refused_beyond_loopback_unless_insecure;
-        [Cgroups] =>
+        [Root, Host] => the_masters_owner_and_root_are_operators;
+        [Namespaces, Host] => no_auth_is_refused_beyond_loopback_unless_insecure;
+        [Cgroups, Host] =>
             a_local_user_manages_only_their_own_jobs,
             a_local_user_cannot_name_another,
             a_system_account_submits_only_if_listed,
@@ -30,7 +30,7 @@ pub fn tests() -> Vec<Test> {
             no_auth_makes_every_tcp_client_an_operator,
             an_agent_over_tcp_needs_an_agents_credential,
             no_task_runs_as_the_masters_system_account;
-        [Cgroups, Namespaces] => local_root_is_not_root_on_another_host;
+        [Cgroups, Namespaces, Host] => local_root_is_not_root_on_another_host;
         [Cgroups, UserSession] => an_ordinary_user_cannot_attach_an_agent;
     }
 }

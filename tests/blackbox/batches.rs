@@ -10,7 +10,7 @@ pub fn tests() -> Vec<Test> {
     tests! {
         [Cgroups, Host] => checksums_of_usr_bin_match_a_direct_run;
         [Cgroups, Guest] => checksums_of_part_of_usr_bin_match_a_direct_run;
-        [Cgroups] =>
+        [Cgroups, Host] =>
             placeholders_work_inside_an_argument,
             no_shell_reads_an_item,
             a_list_saved_on_windows_reads_like_a_clean_one,

@@ -7,7 +7,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [] =>
+        [Host] =>
             a_malformed_daemon_flag_is_named_and_changes_nothing,
             a_malformed_run_flag_is_named_before_a_master_is_sought,
             a_malformed_variable_is_named,
@@ -17,7 +17,7 @@ pub fn tests() -> Vec<Test> {
             a_missing_master_is_an_immediate_error_with_the_fix,
             an_empty_list_is_no_error_and_an_endless_one_is_refused,
             a_closed_stdout_causes_no_panic;
-        [Cgroups] => up_cleans_up_after_a_hangup, one_file_configures_both_halves_of_up;
+        [Cgroups, Host] => up_cleans_up_after_a_hangup, one_file_configures_both_halves_of_up;
     }
 }
 

@@ -10,8 +10,8 @@ const STRANGER: u32 = 60123;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Root] => root_keeps_no_state_where_another_user_could_change_it;
-        [Cgroups] =>
+        [Root, Host] => root_keeps_no_state_where_another_user_could_change_it;
+        [Cgroups, Host] =>
             cleaning_up_deletes_only_what_the_tasks_user_could,
             a_stalled_onlooker_does_not_hold_a_task_up,
             a_job_that_outgrows_the_pool_fails_instead_of_looping;

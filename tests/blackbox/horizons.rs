@@ -6,7 +6,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
+        [Cgroups, Host] =>
             a_new_agent_lends_to_a_long_job,
             a_long_job_waits_for_a_pool_that_will_last,
             what_was_learned_outlives_the_agent,

@@ -8,7 +8,7 @@ use crate::jobs::{list, steady, text};
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups, Namespaces] =>
+        [Cgroups, Namespaces, Host] =>
             a_job_stays_on_the_submitting_host_unless_told_otherwise,
             a_host_with_no_agent_is_refused_with_the_choices,
             a_batch_spreads_over_hosts,

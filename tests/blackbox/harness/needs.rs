@@ -25,7 +25,7 @@ pub enum Need {
     UserSession,
     /// The test changes the machine itself, so it runs only in the guest.
     Guest,
-    /// The test is too heavy for emulation.
+    /// The test is too heavy for emulation, or would learn nothing more on another kernel.
     Host,
     /// An interpreter with pymesos: see [`pymesos_python`].
     Pymesos,

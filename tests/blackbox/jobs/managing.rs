@@ -5,15 +5,15 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
+        [Cgroups, Host] =>
             a_detached_job_is_listed_read_and_awaited,
             logs_follows_to_the_end_and_ctrl_c_leaves_the_job,
             a_job_goes_by_its_id_a_prefix_or_its_name,
             kill_sends_sigterm_then_sigkill,
             retry_runs_an_ended_job_again_and_rm_forgets_it,
             status_shows_what_is_allocated_and_lent;
-        [] => a_name_cannot_steer_the_terminal, an_unknown_job_is_an_error_that_names_it;
-        [Namespaces] => clients_find_a_local_master_with_no_setting;
+        [Host] => a_name_cannot_steer_the_terminal, an_unknown_job_is_an_error_that_names_it;
+        [Namespaces, Host] => clients_find_a_local_master_with_no_setting;
     }
 }
 

@@ -9,7 +9,7 @@ use crate::workloads::flood_line;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
+        [Cgroups, Host] =>
             a_flood_cannot_fill_the_disk,
             a_stalled_reader_loses_nothing_and_holds_up_nobody,
             a_closed_pipe_ends_the_job;

@@ -5,7 +5,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
+        [Cgroups, Host] =>
             a_waiting_job_says_what_it_waits_for,
             a_job_that_can_never_fit_is_refused_with_the_sizes,
             a_job_waits_for_the_first_agent,

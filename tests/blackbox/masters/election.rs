@@ -7,7 +7,7 @@ pub fn tests() -> Vec<Test> {
     tests! {
         [Namespaces, Etcd] => followers_send_clients_to_the_leader, a_paused_former_leader_changes_nothing;
         [Cgroups, Namespaces, Etcd] => run_rides_out_the_leaders_death;
-        [Namespaces] => a_master_without_its_etcd_says_so_and_serves_nothing;
+        [Namespaces, Host] => a_master_without_its_etcd_says_so_and_serves_nothing;
     }
 }
 

@@ -9,7 +9,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups, Namespaces] =>
+        [Cgroups, Namespaces, Host] =>
             sqlite_keeps_all_that_was_acknowledged,
             sqlite_keeps_a_large_batch_and_forgets_a_removed_one,
             a_full_disk_refuses_new_work_and_clears_by_itself;
@@ -17,7 +17,7 @@ pub fn tests() -> Vec<Test> {
             etcd_keeps_all_that_was_acknowledged,
             etcd_keeps_a_large_batch_and_forgets_a_removed_one,
             a_cluster_moves_to_etcd_and_back_with_its_task_running;
-        [] => a_damaged_database_is_set_aside_and_a_backup_restores_it;
+        [Host] => a_damaged_database_is_set_aside_and_a_backup_restores_it;
     }
 }
 

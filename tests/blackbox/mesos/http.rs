@@ -14,7 +14,7 @@ const LARGEST_REQUEST: usize = 4 << 20;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [] =>
+        [Host] =>
             health_and_version_need_no_credential,
             a_stream_starts_with_subscribed_and_heartbeats,
             only_accept_chooses_the_encoding_of_the_reply,

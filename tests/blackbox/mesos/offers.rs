@@ -6,7 +6,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
+        [Cgroups, Host] =>
             the_pool_is_offered_apart_and_only_with_the_capability,
             one_accept_may_combine_both_kinds,
             combined_offers_go_only_to_the_named_framework,

@@ -11,8 +11,8 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [] => an_unknown_call_differs_from_an_unimplemented_one;
-        [Cgroups] => the_state_shows_agents_frameworks_and_tasks;
+        [Host] => an_unknown_call_differs_from_an_unimplemented_one;
+        [Cgroups, Host] => the_state_shows_agents_frameworks_and_tasks;
     }
 }
 

@@ -8,7 +8,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
+        [Cgroups, Host] =>
             tasks_run_and_end_in_json,
             tasks_run_and_end_in_protobuf,
             updates_come_in_order_and_again_until_acknowledged,

@@ -11,8 +11,8 @@ use crate::jobs::steady;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] => old_sandboxes_are_collected;
-        [Cgroups, Namespaces] =>
+        [Cgroups, Host] => old_sandboxes_are_collected;
+        [Cgroups, Namespaces, Host] =>
             a_disk_out_of_space_refuses_work_and_loses_no_exit,
             a_disk_out_of_inodes_refuses_work_and_loses_no_exit,
             a_disk_that_a_task_filled_clears_by_itself;

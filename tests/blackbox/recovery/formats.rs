@@ -10,7 +10,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
+        [Cgroups, Host] =>
             a_newer_file_of_any_kind_is_refused_untouched,
             damaged_files_are_set_aside_and_the_rest_goes_on,
             a_damaged_identity_ends_no_task,

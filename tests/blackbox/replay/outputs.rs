@@ -9,7 +9,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [] =>
+        [Host] =>
             the_plot_marks_misses_and_keeps_the_name_as_text,
             an_output_is_never_the_trace_or_the_other_output,
             a_bad_trace_leaves_earlier_outputs_alone,

@@ -9,7 +9,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [] =>
+        [Host] =>
             the_figures_follow_from_the_predictions,
             a_prediction_does_not_depend_on_what_comes_later,
             a_spreadsheets_export_gives_the_same_result,
