@@ -35,7 +35,9 @@ pub(super) struct Scope {
     pub name: String,
     pub slice: String,
     pub description: String,
-    pub stops_at_shutdown: bool,
+    /// Units that it starts before and after. A shutdown goes the other way.
+    pub before: Vec<&'static str>,
+    pub after: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,11 +106,7 @@ impl Systemd {
 
     /// A transient slice takes its settings with it when it stops.
     pub fn define_slice(&self, unit: &str, description: &str) -> Result<()> {
-        // Stopping it at shutdown would stop the scope in it.
-        let properties = vec![
-            ("Description", Variant::from(description)),
-            ("DefaultDependencies", false.into()),
-        ];
+        let properties = vec![("Description", Variant::from(description))];
         unless(self.start_transient(unit, properties), "UnitExists")
             .map(drop)
             .map_err(failed(&format!("start {unit}")))
@@ -121,7 +119,8 @@ impl Systemd {
                 ("Description", scope.description.as_str().into()),
                 ("Slice", scope.slice.as_str().into()),
                 ("Delegate", true.into()),
-                ("DefaultDependencies", scope.stops_at_shutdown.into()),
+                ("Before", scope.before.clone().into()),
+                ("After", scope.after.clone().into()),
                 ("TasksMax", INFINITY.into()),
                 ("CollectMode", "inactive-or-failed".into()),
                 ("PIDs", vec![pid].into()),

@@ -8,6 +8,11 @@ use crate::cgroup::{Cgroup, Controller, Hierarchies};
 use crate::error::{Error, Result};
 use crate::users::effective_uid;
 
+/// A shutdown must stop the supervisors before the tiers, or a task that it ends would seem to have
+/// failed. They cannot name each other: systemd keeps a stopped unit that another refers to, and its
+/// name could then not be used again.
+const GO_BETWEEN: &str = "basic.target";
+
 pub(super) fn base(hierarchies: &Hierarchies) -> Result<Cgroup> {
     if effective_uid() != 0 {
         return Err(Error::Unworkable(
@@ -32,19 +37,19 @@ fn tier_scope(plan: &Plan, tier: Tier) -> Scope {
         name: format!("gleaner_{}_{}.scope", plan.identity, tier.word()),
         slice: tier_slice(plan, tier),
         description: plan.describe(&format!("{} tasks", tier.word())),
-        // The supervisors end the tasks then, and so know that the tasks did not fail.
-        stops_at_shutdown: false,
+        before: vec![GO_BETWEEN],
+        after: Vec::new(),
     }
 }
 
-/// It has no `After=` on the tiers: systemd keeps a stopped unit that another refers to, and its
-/// name could then not be used again.
 fn supervisors_scope(plan: &Plan) -> Scope {
     Scope {
         name: format!("gleaner_{}_supervisors.scope", plan.identity),
         slice: "system.slice".into(),
         description: plan.describe("supervisors"),
-        stops_at_shutdown: true,
+        // An agent that still ran at shutdown would start the jobs again.
+        before: vec!["gleaner-agent.service"],
+        after: vec![GO_BETWEEN],
     }
 }
 

@@ -41,7 +41,8 @@ pub(super) fn establish(layout: &Layout, hierarchies: &Hierarchies) -> Result<()
         name: scope_name(&plan.identity),
         slice: SLICE.into(),
         description: plan.describe("tasks"),
-        stops_at_shutdown: true,
+        before: Vec::new(),
+        after: Vec::new(),
     };
     Manager::User.session(|systemd| {
         layout.hold(systemd, &scope, &plan.base)?;
