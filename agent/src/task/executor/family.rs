@@ -232,9 +232,10 @@ impl Family {
             self.is_employed = true;
             self.effects.stop_executor = Some(StopCause::Requested);
         }
-        let frees_room = |it: &Member| it.changed && !it.is_live() && it.record.applied.is_some();
-        if self.members.iter().any(frees_room) && self.trim_at.is_none() {
-            self.trim_at = Some(now);
+        for member in &mut self.members {
+            if std::mem::take(&mut member.frees_room) {
+                self.trim_at = Some(now);
+            }
         }
     }
 

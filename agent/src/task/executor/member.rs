@@ -37,6 +37,8 @@ pub(super) struct Member {
     pub changed: bool,
     /// Its executor has yet to be sent the latest request to stop it.
     pub kill_is_due: bool,
+    /// It has ended, and its executor's cgroups have yet to be told to shrink.
+    pub frees_room: bool,
     /// When a resize that has to wait is tried again.
     pub resize_at: Option<Timestamp>,
 }
@@ -47,6 +49,7 @@ impl Member {
             record,
             changed: false,
             kill_is_due: false,
+            frees_room: false,
             resize_at: None,
         };
         member.follow_goal(now);
@@ -231,6 +234,7 @@ impl Member {
     pub fn report(&mut self, status: Status) {
         let record = &mut self.record;
         record.ended = status.state.is_terminal();
+        self.frees_room = record.ended && record.applied.is_some();
         record.last_sequence += 1;
         record.unacknowledged.push(Update {
             container_id: record.desired.id.clone(),
