@@ -39,6 +39,8 @@ pub struct Capabilities {
     pub multi_role: bool,
     pub reservation_refinement: bool,
     pub shared_resources: bool,
+    /// As if the master's `--combined-offers` named it. Mesos's API cannot ask for this.
+    pub combined_offers: bool,
     /// It asks for idle agents one by one, with [`Call::Request`].
     pub on_request: bool,
 }

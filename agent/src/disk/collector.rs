@@ -27,9 +27,9 @@ struct Remains {
 pub(crate) fn run(node: &Node) {
     let mut next_round = Instant::now();
     loop {
+        node.volumes.sweep();
         // A disk that stays full rings the bell often, and a scan can be long.
         if Instant::now() >= next_round {
-            node.volumes.sweep();
             collect(node);
             node.state.ballast.top_up();
             note_shortage(node);

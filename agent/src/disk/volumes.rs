@@ -230,3 +230,76 @@ fn sync(dir: &Path) -> Result<(), DiskError> {
     let synced = File::open(dir).and_then(|dir| dir.sync_all());
     synced.map_err(cannot("sync", dir))
 }
+
+#[cfg(test)]
+mod tests {
+    use gleaner_protocol::resources::{Disk, Persistence};
+
+    use super::*;
+
+    fn volume(id: &str, source: Option<DiskSource>) -> KeptVolume {
+        let disk: Resources = "disk(db):10".parse().unwrap();
+        let mut resource = disk.iter().next().unwrap().clone();
+        resource.disk = Some(Box::new(Disk {
+            source,
+            persistence: Some(Persistence {
+                id: "name".into(),
+                principal: None,
+            }),
+            volume: None,
+        }));
+        let id = id.parse().unwrap();
+        KeptVolume { id, resource }
+    }
+
+    fn keep(volumes: &Volumes, state: &StateDir, volume: &KeptVolume) -> PathBuf {
+        match volumes.keep(state, volume).state {
+            VolumeState::Kept(data) => data.into(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_destruction_is_finished_after_a_restart_on_any_disk() {
+        let (dir, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let state = StateDir::open(dir.path()).unwrap();
+        let root = Some(other.path().display().to_string());
+        for (source, disk) in [
+            (None, &state.path),
+            (Some(DiskSource::Path { root }), &other.path().to_owned()),
+        ] {
+            let volumes = Volumes::open(&state.path).unwrap();
+            let (old, new) = (volume("old", source.clone()), volume("new", source));
+            let data = keep(&volumes, &state, &old);
+            assert!(data.starts_with(disk));
+            fs::write(data.join("file"), "x").unwrap();
+            assert!(matches!(
+                volumes.keep(&state, &new).state,
+                VolumeState::Failed(_)
+            ));
+            assert_eq!(volumes.destroy(old.id).state, VolumeState::Destroyed);
+
+            let volumes = Volumes::open(&state.path).unwrap();
+            let fresh = keep(&volumes, &state, &new);
+            volumes.sweep();
+            assert!(!data.parent().unwrap().exists() && fs::read_dir(fresh).unwrap().count() == 0);
+            assert_eq!(volumes.all(), std::slice::from_ref(&new));
+            volumes.destroy(new.id);
+            volumes.sweep();
+        }
+    }
+
+    #[test]
+    fn a_damaged_record_costs_no_data() {
+        let dir = tempfile::tempdir().unwrap();
+        let (state, kept) = (StateDir::open(dir.path()).unwrap(), volume("id", None));
+        let data = keep(&Volumes::open(&state.path).unwrap(), &state, &kept);
+        fs::write(data.join("file"), "x").unwrap();
+        fs::write(data.with_file_name(RECORD), "{").unwrap();
+
+        let volumes = Volumes::open(&state.path).unwrap();
+        volumes.sweep();
+        assert!(keep(&volumes, &state, &kept).join("file").exists());
+        assert_eq!(Volumes::open(&state.path).unwrap().all(), [kept]);
+    }
+}

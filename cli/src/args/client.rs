@@ -274,6 +274,9 @@ pub struct RunArgs {
     /// Run there [default: this directory]
     #[arg(long, value_name = "DIR")]
     pub workdir: Option<PathBuf>,
+    /// Mount a volume on PATH, and so run on its host and in its role; may be repeated
+    #[arg(long, value_name = "NAME:PATH[:ro]", value_parser = super::reserved::mount)]
+    pub volume: Vec<gleaner_protocol::client::submit_request::Mount>,
 
     /// Run once for each line of FILE; - is standard input
     #[arg(long, value_name = "FILE", help_heading = "Batches")]

@@ -2,6 +2,7 @@
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args, Subcommand};
+use gleaner_protocol::client::submit_request::Mount;
 
 use super::{Access, values};
 
@@ -154,4 +155,24 @@ pub enum VolumeCommand {
         #[command(flatten)]
         access: Access,
     },
+}
+
+/// Reads `run --volume`.
+pub fn mount(text: &str) -> Result<Mount, &'static str> {
+    const FORM: &str = "write it as NAME:PATH, or as NAME:PATH:ro to mount it read-only";
+    let (name, path, read_only) = match text.split(':').collect::<Vec<_>>()[..] {
+        [name, path] | [name, path, "rw"] => (name, path, false),
+        [name, path, "ro"] => (name, path, true),
+        _ => return Err(FORM),
+    };
+    // `data:ro` is far likelier a missing path than a directory called `ro`.
+    if name.is_empty() || matches!(path, "" | "ro" | "rw") {
+        return Err(FORM);
+    }
+    Ok(Mount {
+        name: name.to_owned(),
+        path: path.to_owned(),
+        read_only,
+        role: String::new(),
+    })
 }

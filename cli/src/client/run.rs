@@ -94,6 +94,7 @@ fn describe(args: &RunArgs) -> Result<SubmitRequest> {
             args.on.clone()
         },
         hosts_defaulted,
+        volumes: args.volume.clone(),
         user: args.user.clone().unwrap_or_default(),
         role: args.role.clone().unwrap_or_default(),
         own_user: own_user.map(|user| user.name).unwrap_or_default(),

@@ -291,7 +291,8 @@ impl Cluster {
         let demand = Demand {
             roles: info.roles.difference(suppressed).cloned().collect(),
             revocable: info.capabilities.revocable,
-            combined: self.settings.combined_offers.contains(&info.name),
+            combined: info.capabilities.combined_offers
+                || self.settings.combined_offers.contains(&info.name),
             refined: info.capabilities.reservation_refinement,
             shared: info.capabilities.shared_resources,
             on_request: info.capabilities.on_request,

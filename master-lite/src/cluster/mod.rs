@@ -26,7 +26,7 @@ pub use agents::{Agent, Host, Pools, Presence};
 pub use frameworks::{Framework, Standing};
 pub use operations::OpenOperation;
 pub use pausing::Pause;
-pub use reserved::{Made, Maker, Refusal, Reserved};
+pub use reserved::{Made, Maker, Refusal, Reserved, check_volumes};
 pub use roles::{QuotaRefusal, amount};
 pub use tasks::Task;
 

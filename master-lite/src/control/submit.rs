@@ -97,6 +97,12 @@ pub fn spec_of(now: Now, caller: &Caller, request: SubmitRequest) -> Result<Spec
         requeue_unreachable: request.requeue_unreachable,
         hosts: request.hosts,
         hosts_defaulted: request.hosts_defaulted,
+        volumes: Vec::from_iter(request.volumes.into_iter().map(|it| crate::jobs::Mount {
+            role: it.role,
+            name: it.name,
+            path: it.path,
+            read_only: it.read_only,
+        })),
         batch,
     })
 }

@@ -17,6 +17,8 @@ pub struct Asking {
     subscribed: BTreeSet<String>,
     /// Those that it has not suppressed.
     wanting: BTreeSet<String>,
+    /// It has asked for both kinds of resource in one offer.
+    combined: bool,
     /// Those in which a running item needs more than it has.
     growing: BTreeSet<String>,
     /// Roles whose jobs have changed.
@@ -61,7 +63,7 @@ impl Queue {
             role != DEFAULT_ROLE
                 && self.lines.has_role(role) != self.asking.subscribed.contains(role)
         };
-        if touched.iter().any(is_wrong) {
+        if touched.iter().any(is_wrong) || self.asking.combined != self.lines.needs_both_kinds() {
             self.update_roles(now, cluster);
         }
         let stirred = std::mem::take(&mut self.asking.stirred);
@@ -90,6 +92,8 @@ impl Queue {
 
     fn update_roles(&mut self, now: Now, cluster: &mut Cluster) {
         let mut info = framework::info();
+        self.asking.combined = self.lines.needs_both_kinds();
+        info.capabilities.combined_offers = self.asking.combined;
         info.roles.extend(self.lines.roles().cloned());
         self.asking.wanting.retain(|role| info.roles.contains(role));
         self.asking.subscribed = info.roles.clone();

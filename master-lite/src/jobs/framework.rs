@@ -45,6 +45,7 @@ pub fn info() -> FrameworkInfo {
             multi_role: true,
             reservation_refinement: true,
             on_request: true,
+            shared_resources: true,
             ..Capabilities::default()
         },
         failover_timeout: LONGEST_WAIT,
@@ -88,7 +89,8 @@ pub fn item_of(task: &str) -> Option<(&str, usize)> {
 fn next_launch(job: &Job, host: Host, offered: &Resources, lent: Size) -> Option<(usize, Launch)> {
     let (index, item) = placement::next_item(job, host)?;
     let (size, limits) = sizing::start(job, item, host, offered.size());
-    let resources = placement::take(offered, size, job.spec.revocable)?;
+    let resources = placement::take(offered, size, job.spec.revocable)?
+        + &super::volumes::take(&job.spec, offered)?;
     if lasting::shortfall(&job.spec, size, host, lent).is_some() {
         return None;
     }
@@ -213,7 +215,7 @@ impl Queue {
             .find_map(|revocable| self.next_in_line(now, cluster, host, revocable, &mut round))
         {
             let revocable = launch.resources.has_revocable();
-            round.left -= &launch.resources;
+            round.left -= &launch.resources.unshared();
             round.taken[usize::from(revocable)] += launch.resources.size();
             let start = |item: &mut Item| {
                 item.attempts.push(Attempt {

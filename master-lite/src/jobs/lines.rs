@@ -27,6 +27,7 @@ enum Shape {
         expect: Option<Duration>,
         hosts: Vec<String>,
         hosts_defaulted: bool,
+        volumes: Vec<super::Mount>,
     },
     /// A job that its history, or being a batch, sets apart.
     Own(String),
@@ -49,6 +50,7 @@ pub struct Place {
     waiting: u32,
     held: Size,
     expects: bool,
+    mixes: bool,
 }
 
 impl Place {
@@ -70,6 +72,7 @@ impl Place {
                 expect: spec.expect,
                 hosts: spec.hosts.clone(),
                 hosts_defaulted: spec.hosts_defaulted,
+                volumes: spec.volumes.clone(),
             }
         } else {
             Shape::Own(job.id.clone())
@@ -91,6 +94,7 @@ impl Place {
             waiting: counts.waiting,
             held: job.held(),
             expects: is_ready && spec.expect.is_some(),
+            mixes: is_ready && spec.revocable && !spec.volumes.is_empty(),
         })
     }
 
@@ -133,6 +137,8 @@ pub struct Lines {
     /// For each kind, how many jobs are ready in each role that has any.
     ready: [BTreeMap<String, usize>; 2],
     servings: u64,
+    /// Ready revocable jobs that have a volume, which is a regular resource.
+    mixing: usize,
 }
 
 impl Lines {
@@ -162,6 +168,9 @@ impl Lines {
         let (group, kind) = (&place.group, usize::from(place.group.revocable));
         let step = |count: &mut usize| *count = if enters { *count + 1 } else { *count - 1 };
         let role = self.roles.entry(group.role.clone()).or_default();
+        if place.mixes {
+            step(&mut self.mixing);
+        }
         if place.expects {
             step(&mut role.expecting);
         }
@@ -203,6 +212,11 @@ impl Lines {
 
     pub fn is_ready(&self, role: &str) -> bool {
         self.ready.iter().any(|ready| ready.contains_key(role))
+    }
+
+    /// Whether a job needs regular and revocable resources in one offer.
+    pub fn needs_both_kinds(&self) -> bool {
+        self.mixing > 0
     }
 
     pub fn is_contested(&self, revocable: bool) -> bool {

@@ -17,6 +17,7 @@ mod resizing;
 pub mod sizing;
 mod spec;
 pub mod template;
+mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub use framework::STREAM;
 pub use item::{Item, Outcome, Phase, describe};
 pub use job::{Counts, Job};
 pub use spec::{Batch, Spec};
+pub use volumes::Mount;
 
 use self::asking::Asking;
 use self::claims::Claim;

@@ -298,6 +298,9 @@ fn over_quota(job: &Job, item: &Item, host: Host, cluster: &Cluster) -> Option<S
 }
 
 fn obstacle(now: Instant, job: &Job, item: &Item, host: Host) -> String {
+    if let Some(volume) = super::volumes::obstacle(&job.spec, host) {
+        return volume;
+    }
     let name = &host.agent.info.hostname;
     if fills_every_cpu(job, host) {
         return "a running item to end (one runs for each CPU; --jobs changes that)".to_owned();

@@ -46,6 +46,9 @@ pub struct Spec {
     pub hosts: Vec<String>,
     /// The user named no host, so `hosts` holds the one that they were on.
     pub hosts_defaulted: bool,
+    /// With any, `hosts` holds their agent's id.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<super::Mount>,
     pub batch: Option<Batch>,
 }
 

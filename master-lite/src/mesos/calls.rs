@@ -151,6 +151,7 @@ fn framework_info(info: &v1::FrameworkInfo) -> Result<FrameworkInfo, String> {
         multi_role: has(Capability::MultiRole),
         reservation_refinement: has(Capability::ReservationRefinement),
         shared_resources: has(Capability::SharedResources),
+        combined_offers: false,
         on_request: false,
     };
     let role = info.role.as_deref();

@@ -99,7 +99,12 @@ impl Control for ControlService {
     type OutputStream = ReceiverStream<Result<OutputChunk, Status>>;
 
     async fn submit(&self, request: Request<client::SubmitRequest>) -> Reply<client::Job> {
-        let (caller, request) = open(request)?;
+        let (caller, mut request) = open(request)?;
+        if !request.volumes.is_empty() {
+            let locate =
+                |state: &State, _| volumes::locate(&state.cluster, &caller, request.clone());
+            request = self.0.read(locate).await??;
+        }
         self.0
             .check_room(request.encoded_len())
             .map_err(Status::resource_exhausted)?;

@@ -11,6 +11,7 @@ use crate::scheduler::{
     Call, Capabilities, Change, Feedback, FrameworkInfo, Operation, OperationRef, OperationState,
     OperationUpdate, Subscribe,
 };
+use crate::sizes::{Resize, Subject, Wanted};
 
 fn agent() -> AgentId {
     "a".parse().unwrap()
@@ -216,6 +217,31 @@ fn a_framework_that_knows_no_ids_uses_two_reservations_as_one() {
     let is_merged = |(_, event): &(_, Event)| matches!(event, Event::Offers(offers) if offers[0].0.resources.contains(&both));
     assert!(world.events.iter().any(is_merged));
     world.accept_all(&framework, vec![launch_of("t", &both)]);
+    assert_eq!(world.placed[0].container.resources, world.converted());
+}
+
+#[test]
+fn a_task_is_resized_without_naming_its_reservation() {
+    let mut world = World::with_disk();
+    let cpus = |amount| reserved(amount, dynamic(None));
+    world.request(Change::Reserve(cpus("cpus:1"))).unwrap();
+    let framework = world.subscribe_db(None, 1);
+    let resize = Resize {
+        subject: Subject::Task("t".into()),
+        agent: None,
+        generation: None,
+        wanted: Ok(Wanted {
+            resources: cpus("cpus:1"),
+            ..Wanted::default()
+        }),
+        feedback: None,
+        caller: None,
+    };
+    let operations = vec![
+        launch_of("t", &cpus("cpus:0.5")),
+        Operation::Resize(Box::new(resize)),
+    ];
+    world.accept_all(&framework, operations);
     assert_eq!(world.placed[0].container.resources, world.converted());
 }
 

@@ -66,6 +66,10 @@ fn an_emptied_master_takes_up_the_agents_volumes(world: &World) {
             fs::remove_file(entry.path()).unwrap();
         }
     }
+    assert_contains(
+        &masters[0].plan.command().fails(1),
+        "start again with no jobs",
+    );
     let emptied = masters[0].plan.clone().start();
     assert_eq!(directory(&emptied), before);
     assert_eq!(fs::read_to_string(before.join("file")).unwrap(), "kept");

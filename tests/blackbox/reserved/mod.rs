@@ -3,6 +3,7 @@
 mod commands;
 mod frameworks;
 mod keeping;
+mod mounting;
 mod operators;
 
 use crate::harness::prelude::*;
@@ -13,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         commands::tests,
         frameworks::tests,
         keeping::tests,
+        mounting::tests,
         operators::tests,
     ];
     files.into_iter().flat_map(|tests| tests()).collect()

@@ -15,7 +15,7 @@ use gleaner_protocol::resources::{Reservation, Resource, Resources};
 use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::accept::check_volumes;
+pub use self::accept::check_volumes;
 use self::plan::Conversion;
 pub use self::requests::Refusal;
 use self::volumes::Volumes;
