@@ -19,7 +19,7 @@ pub use self::service::{agent, master};
 use crate::args::{
     AgentArgs, AgentSettings, Common, MasterArgs, MasterSettings, TeardownArgs, UpArgs,
 };
-use crate::signals::Signals;
+use crate::signals::{self, Interruption, Signals};
 use crate::{UsageError, exit, settings};
 
 /// Ordinary users' ids start here.
@@ -76,20 +76,40 @@ pub async fn up(args: UpArgs) -> Result<u8> {
     let level = args.common.log_level.into();
     let (master, agent) = plan_up(args)?;
     logging::begin(level);
+    // SIGHUP stops `up`, unless there are files to read again and the terminal is still there.
+    let has_files =
+        master.credentials.is_some() || master.acls.is_some() || master.tls_cert.is_some();
+    let has_terminal = || std::fs::File::open("/dev/tty").is_ok();
+    let (had_terminal, heeds_hangup) = (has_terminal(), !signals::hangup_is_ignored());
     // Before anything is created, so that no signal can cut a start short.
-    let mut signals = Signals::catch()?;
+    let mut signals = if has_files {
+        Signals::catch_even_under_nohup()
+    } else {
+        Signals::catch()
+    }?;
     let mut both = Both::start(master, agent).await?;
-    let serve = async {
-        both.registered().await?;
-        info!(
-            "gleaner is up; try: gleaner run{} --revocable -- date",
-            both.master_flag()
-        );
-        Err(both.failed().await)
-    };
-    let outcome = tokio::select! {
-        _ = signals.next() => Ok(exit::SUCCESS),
-        outcome = serve => outcome,
+    let mut is_up = false;
+    let outcome = loop {
+        let serve = async {
+            if !is_up {
+                both.registered().await?;
+                is_up = true;
+                info!(
+                    "gleaner is up; try: gleaner run{} --revocable -- date",
+                    both.master_flag()
+                );
+            }
+            Err(both.failed().await)
+        };
+        let signal = tokio::select! {
+            signal = signals.next() => signal,
+            outcome = serve => break outcome,
+        };
+        let is_hung_up = heeds_hangup && had_terminal && !has_terminal();
+        if signal != Interruption::Hangup || !has_files || is_hung_up {
+            break Ok(exit::SUCCESS);
+        }
+        both.master.reload();
     };
     info!("stopping; ending every task");
     both.stop().await;

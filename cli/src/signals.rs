@@ -59,7 +59,7 @@ impl Signals {
 }
 
 /// As it is under `nohup`.
-fn hangup_is_ignored() -> bool {
+pub fn hangup_is_ignored() -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with a null new action the call only fills it in.
     unsafe {
         let mut current: libc::sigaction = std::mem::zeroed();

@@ -32,6 +32,7 @@
 
 #[macro_use]
 mod harness;
+mod access;
 mod auth;
 mod batches;
 mod bench;
@@ -72,6 +73,7 @@ fn main() -> ExitCode {
     }
     let mut all = Vec::new();
     all.extend(harness::self_tests::tests());
+    all.extend(access::tests());
     all.extend(auth::tests());
     all.extend(batches::tests());
     all.extend(bench::tests());

@@ -52,10 +52,7 @@ impl Session {
         let mut addresses = dial::with_ca_file(access.master, access.ca_file.as_deref())
             .map_err(|problem| anyhow!(problem))?;
         if addresses.is_empty() {
-            addresses.push(dial::find_local_master().context(
-                "no master is running on this host; start one with `gleaner up`, \
-                 or name one with --master or GLEANER_MASTER",
-            )?);
+            addresses.push(dial::find_local_master().with_context(no_local_master)?);
         }
         Self::connect(addresses, credential).await
     }
@@ -278,6 +275,13 @@ impl Session {
             self.masters
         )
     }
+}
+
+fn no_local_master() -> &'static str {
+    if dial::Joined::path("/var/lib/gleaner/agent".as_ref()).exists() {
+        return "this host has joined another's master; run this there, or name it with --master or GLEANER_MASTER";
+    }
+    "no master is running on this host; start one with `gleaner up`, or name one with --master or GLEANER_MASTER"
 }
 
 pub struct Watched {

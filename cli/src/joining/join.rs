@@ -27,11 +27,14 @@ const ELECTION: Duration = Duration::from_secs(15);
 
 pub async fn join(args: JoinArgs) -> Result<u8> {
     let token = read_token(&args).map_err(UsageError)?;
-    let state_dir = daemon::state_dir(args.state_dir.as_deref(), "agent")?;
     // Whatever can fail here is found before the token is spent.
     let services = match args.state_dir {
         None => Services::find().await?,
         Some(_) => None,
+    };
+    let state_dir = match &services {
+        Some(services) => services.agent_state_dir.clone(),
+        None => daemon::state_dir(args.state_dir.as_deref(), "agent")?,
     };
     prepare(&state_dir)?;
     let former = Joined::read(&state_dir).ok().flatten();

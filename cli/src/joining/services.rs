@@ -1,5 +1,6 @@
 //! The packaged services of a host that joins: its agent changes masters, and its own master rests.
 
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,12 +10,15 @@ use gleaner_protocol::joining::tokens_client::TokensClient;
 
 use crate::client::Session;
 use crate::client::words::plural;
+use crate::daemon;
+use crate::settings::check::{self, SYSTEM_FILE};
 use crate::terminal::say;
 
 const AGENT: &str = "gleaner-agent.service";
 const MASTER: &str = "gleaner-master.service";
 
 pub struct Services {
+    pub agent_state_dir: PathBuf,
     has_master: bool,
 }
 
@@ -52,11 +56,20 @@ impl Services {
             nix::unistd::geteuid().is_root(),
             "gleaner runs as a service here, so joining takes root; use sudo, or give --state-dir for an agent of your own"
         );
+        let agent = check::agent_args(Some(Path::new(SYSTEM_FILE)).filter(|file| file.exists()))?;
+        ensure!(
+            agent.credential.is_none() && agent.master.is_empty() && agent.ca_file.is_none(),
+            "the agent's `master`, `credential` or `ca_file` in {SYSTEM_FILE} would override joining; remove them first"
+        );
+        let agent_state_dir = daemon::state_dir(agent.common.state_dir.as_deref(), "agent")?;
         let has_master = is_installed(MASTER);
         if has_master {
             check_master_is_idle().await?;
         }
-        Ok(Some(Self { has_master }))
+        Ok(Some(Self {
+            agent_state_dir,
+            has_master,
+        }))
     }
 
     pub fn switch_over(self) -> Result<()> {

@@ -28,7 +28,6 @@ const LISTS: &[(&str, &str)] = &[
     ("resize_tasks", "users"),
     ("resize_volumes", "roles"),
     ("run_tasks", "users"),
-    ("teardown_frameworks", "framework_principals"),
     ("unreserve_resources", "reserver_principals"),
     ("update_quotas", "roles"),
     ("update_weights", "roles"),
@@ -50,7 +49,8 @@ const IDLE_LISTS: &str = "access_mesos_logs attach_containers_input attach_conta
     launch_nested_containers_under_parent_with_user launch_standalone_containers \
     mark_resource_providers_gone modify_resource_provider_configs prune_images \
     reactivate_agents remove_nested_containers remove_standalone_containers set_log_level \
-    start_maintenances stop_maintenances update_maintenance_schedules view_containers \
+    start_maintenances stop_maintenances teardown_frameworks \
+    update_maintenance_schedules view_containers \
     view_resource_providers view_standalone_containers wait_nested_containers \
     wait_standalone_containers";
 

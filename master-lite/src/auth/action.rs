@@ -48,8 +48,6 @@ pub enum Action<'a> {
     UseRole(&'a str),
     /// Run a task as this user. [`super::Caller::run_as`] asks this.
     RunAs(&'a str),
-    /// Remove the framework of this owner.
-    Teardown(&'a Principal),
     Reserve {
         role: &'a str,
         via: Via,
@@ -109,7 +107,6 @@ impl<'a> Action<'a> {
         match self {
             Self::UseRole(role) => ("register_frameworks", Some(role)),
             Self::RunAs(user) => ("run_tasks", Some(user)),
-            Self::Teardown(owner) => ("teardown_frameworks", owner.name()),
             Self::Reserve { role, .. } => ("reserve_resources", Some(role)),
             Self::Unreserve { reserver } => ("unreserve_resources", reserver),
             Self::CreateVolume { role, .. } => ("create_volumes", Some(role)),
@@ -144,7 +141,6 @@ impl<'a> Action<'a> {
             | Self::ViewExecutor(it)
             | Self::ViewEnvironment(it)
             | Self::ViewOutput(it) => only_if(caller.is(it.owner), Unruled::Allowed),
-            Self::Teardown(owner) => only_if(caller.is(owner), Unruled::Allowed),
             Self::ActFor(principal) => only_if(caller.name() == Some(principal), Unruled::Allowed),
             Self::UseRole(_) | Self::ViewQuota(_) | Self::ViewRole(_) => Unruled::IfPermissive,
             Self::RunAs(user) => only_if(user == caller.default_user(), Unruled::IfPermissive),
@@ -175,7 +171,6 @@ impl fmt::Display for Action<'_> {
         match *self {
             Self::UseRole(role) => write!(f, "use the role {role:?}"),
             Self::RunAs(user) => write!(f, "run tasks as {user:?}"),
-            Self::Teardown(owner) => write!(f, "tear down a framework of {owner}"),
             Self::Reserve { role, .. } => write!(f, "reserve for the role {role:?}"),
             Self::Unreserve { reserver } => {
                 write!(f, "release a reservation made by {}", maker(reserver))

@@ -86,11 +86,6 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Whether it may see and act on what `owner` made.
-    pub fn may_manage(&self, owner: &Principal) -> bool {
-        self.operator || self.principal.is(owner)
-    }
-
     pub fn check_may_submit(&self) -> Result<(), String> {
         if self.may_submit {
             return Ok(());
@@ -173,13 +168,13 @@ mod tests {
             name: "ann".into(),
             host: "here".into(),
         };
-        assert!(!caller(Principal::Remote { name: "ann".into() }, false).may_manage(&local));
+        assert!(!Principal::Remote { name: "ann".into() }.is(&local));
         let other_group = Principal::Local {
             uid: 1000,
             gid: 7,
             name: "ann".into(),
             host: "here".into(),
         };
-        assert!(caller(other_group, false).may_manage(&local));
+        assert!(other_group.is(&local));
     }
 }

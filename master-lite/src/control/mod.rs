@@ -176,6 +176,7 @@ pub fn retry(
     let action = Action::KillTask(target.owned());
     caller.authorize(action)?;
     caller.authorize(Action::RunAs(&job.spec.user.name))?;
+    caller.authorize(Action::UseRole(job.spec.role()))?;
     caller.audit(
         action,
         format_args!("retried {exact} of {}", job.spec.owner),

@@ -129,7 +129,9 @@ fn volumes<'a>(
 ) -> Result<Vec<(&'a AgentId, &'a Resource)>, Status> {
     let is_visible = |it: &Resource| {
         let creator = it.persistence().and_then(|it| it.principal.as_deref());
-        caller.may(Action::ViewRole(it.reserved_for().unwrap_or("*")))
+        let (role, via) = (it.reserved_for().unwrap_or("*"), Via::Request);
+        caller.may(Action::ViewRole(role))
+            || caller.may(Action::ResizeVolume { role, via })
             || caller.may(Action::DestroyVolume { creator })
     };
     let on_each = searched(cluster, place)?.into_iter();

@@ -6,7 +6,7 @@ use gleaner_protocol::mesos::v1::scheduler::call;
 use gleaner_protocol::mesos::v1::{self, OperationState as Wire};
 use prost::Message;
 
-use crate::auth::Caller;
+use crate::auth::{Action, Caller};
 use crate::cluster::Cluster;
 use crate::scheduler::{
     Call, Capabilities, Feedback, OperationRef, OperationState, OperationUpdate,
@@ -80,16 +80,18 @@ pub fn operations(cluster: &Cluster, caller: &Caller) -> response::GetOperations
     let listed = cluster.operations().filter_map(|operation| {
         let (id, framework) = cluster.framework(operation.framework.as_str())?;
         let latest = status(operation.update(), framework.info.capabilities);
-        caller.may_manage(&framework.owner).then(|| v1::Operation {
-            framework_id: Some(v1::FrameworkId {
-                value: id.to_string(),
-            }),
-            agent_id: latest.agent_id.clone(),
-            info: Message::decode(operation.as_sent.as_bytes()).unwrap_or_default(),
-            statuses: vec![latest.clone()],
-            latest_status: latest,
-            uuid: uuid(operation.uuid.as_u128()),
-        })
+        caller
+            .may(Action::ViewFramework(framework.into()))
+            .then(|| v1::Operation {
+                framework_id: Some(v1::FrameworkId {
+                    value: id.to_string(),
+                }),
+                agent_id: latest.agent_id.clone(),
+                info: Message::decode(operation.as_sent.as_bytes()).unwrap_or_default(),
+                statuses: vec![latest.clone()],
+                latest_status: latest,
+                uuid: uuid(operation.uuid.as_u128()),
+            })
     });
     response::GetOperations {
         operations: listed.collect(),

@@ -42,10 +42,10 @@ pub fn answer(
                 get_tasks: Some(tasks(cluster, caller)),
                 get_executors: Some(executors(cluster, caller)),
                 get_frameworks: Some(frameworks(cluster, caller)),
-                get_agents: Some(agents(cluster)),
+                get_agents: Some(agents(cluster, caller)),
             });
         }
-        call::Type::GetAgents => reply.get_agents = Some(agents(cluster)),
+        call::Type::GetAgents => reply.get_agents = Some(agents(cluster, caller)),
         call::Type::GetExecutors => reply.get_executors = Some(executors(cluster, caller)),
         call::Type::GetFrameworks => reply.get_frameworks = Some(frameworks(cluster, caller)),
         call::Type::GetOperations => {
@@ -92,12 +92,21 @@ fn listed(resources: &Resources, role: Option<&str>) -> Vec<v1::Resource> {
     resources_to_wire(resources, Format::Both, role)
 }
 
-fn agent_info(host: Host) -> v1::AgentInfo {
+/// Less the reservations of roles that the caller may not see.
+fn visible(resources: &Resources, caller: &Caller) -> Vec<v1::Resource> {
+    let shown = resources.filter(|it| {
+        it.reserved_for()
+            .is_none_or(|role| caller.may(Action::ViewRole(role)))
+    });
+    listed(&shown, None)
+}
+
+fn agent_info(host: Host, caller: &Caller) -> v1::AgentInfo {
     let info = &host.agent.info;
     v1::AgentInfo {
         hostname: info.hostname.clone(),
         port: Some(info.port.into()),
-        resources: listed(&info.resources, None),
+        resources: visible(&info.resources, caller),
         attributes: attributes_to_wire(&info.attributes),
         id: Some(v1::AgentId {
             value: host.id.to_string(),
@@ -106,14 +115,14 @@ fn agent_info(host: Host) -> v1::AgentInfo {
     }
 }
 
-fn agents(cluster: &Cluster) -> response::GetAgents {
+fn agents(cluster: &Cluster, caller: &Caller) -> response::GetAgents {
     let mut reply = response::GetAgents::default();
     for host in cluster.hosts() {
         match host.agent.presence {
             Presence::Unreachable => {}
-            Presence::Recovered => reply.recovered_agents.push(agent_info(host)),
+            Presence::Recovered => reply.recovered_agents.push(agent_info(host, caller)),
             Presence::Connected(_) | Presence::Away => reply.agents.push(get_agents::Agent {
-                agent_info: agent_info(host),
+                agent_info: agent_info(host, caller),
                 active: host.agent.link().is_some(),
                 deactivated: Some(false),
                 version: API_VERSION.to_owned(),
@@ -123,9 +132,9 @@ fn agents(cluster: &Cluster) -> response::GetAgents {
                 )),
                 registered_time: Some(events::time(host.agent.registered)),
                 reregistered_time: host.agent.reregistered.map(events::time),
-                total_resources: listed(&host.ledger.total, None),
-                allocated_resources: listed(&host.ledger.allocated, None),
-                offered_resources: listed(&host.ledger.offered, None),
+                total_resources: visible(&host.ledger.total, caller),
+                allocated_resources: visible(&host.ledger.allocated, caller),
+                offered_resources: visible(&host.ledger.offered, caller),
                 ..get_agents::Agent::default()
             }),
         }
@@ -227,13 +236,19 @@ fn executors(cluster: &Cluster, caller: &Caller) -> response::GetExecutors {
             &executor.desired.task,
             &executor.desired.as_executor()?.info,
         );
+        let mut info = v1::ExecutorInfo::decode(info.as_bytes()).ok()?;
+        if let Some(command) = &mut info.command
+            && !caller.may(Action::ViewEnvironment(executor.into()))
+        {
+            command.environment = None;
+        }
         Some(get_executors::Executor {
             executor_info: v1::ExecutorInfo {
                 framework_id: Some(v1::FrameworkId {
                     value: spec.framework_id.to_string(),
                 }),
                 resources: listed(&executor.allocated, Some(&spec.role)),
-                ..v1::ExecutorInfo::decode(info.as_bytes()).ok()?
+                ..info
             },
             agent_id: v1::AgentId {
                 value: executor.agent.to_string(),
@@ -243,7 +258,7 @@ fn executors(cluster: &Cluster, caller: &Caller) -> response::GetExecutors {
     let all = cluster
         .frameworks()
         .flat_map(|(_, it)| cluster.executors_of(it));
-    let visible = all.filter(|executor| caller.may_manage(&executor.owner));
+    let visible = all.filter(|executor| caller.may(Action::ViewExecutor((*executor).into())));
     response::GetExecutors {
         executors: visible.filter_map(entry).collect(),
         orphan_executors: Vec::new(),
@@ -258,13 +273,25 @@ fn tasks(cluster: &Cluster, caller: &Caller) -> response::GetTasks {
             ..framework.info.capabilities
         };
         let visible = |task: &&Task| caller.may(Action::ViewTask((*task).into()));
+        let shown = |it: &Task, state| {
+            let mut shown = task(it, state, capabilities);
+            if let Some(command) = shown
+                .health_check
+                .as_mut()
+                .and_then(|check| check.command.as_mut())
+                && !caller.may(Action::ViewEnvironment(it.into()))
+            {
+                command.environment = None;
+            }
+            shown
+        };
         for live in cluster.tasks_of(framework).filter(visible) {
             if cluster.is_unreachable(live) {
                 reply
                     .unreachable_tasks
-                    .push(task(live, TaskState::Unreachable, capabilities));
+                    .push(shown(live, TaskState::Unreachable));
             } else {
-                reply.tasks.push(task(live, live.state(), capabilities));
+                reply.tasks.push(shown(live, live.state()));
             }
         }
         reply.completed_tasks.extend(
@@ -273,7 +300,7 @@ fn tasks(cluster: &Cluster, caller: &Caller) -> response::GetTasks {
                 .iter()
                 .filter(visible)
                 .filter(|done| !done.is_executor())
-                .map(|done| task(done, done.state(), capabilities)),
+                .map(|done| shown(done, done.state())),
         );
     }
     reply

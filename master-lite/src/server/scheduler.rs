@@ -21,11 +21,11 @@ use uuid::Uuid;
 use super::http::{Problem, reply_encoding};
 use super::hub::Hub;
 use super::routes::Subscription;
-use crate::auth::Caller;
+use crate::auth::{Action, Caller};
 use crate::cluster::{Cluster, Effect, Framework};
 use crate::mesos::events::{self, Greeting};
 use crate::mesos::{Rejection, calls};
-use crate::scheduler::{Capabilities, Event, StreamId};
+use crate::scheduler::{Call, Capabilities, Event, StreamId};
 
 const STREAM_ID: &str = "mesos-stream-id";
 
@@ -62,6 +62,17 @@ pub async fn handle(
                 .map_err(Problem::bad_request);
         }
         let (id, call) = (id.clone(), calls::call(call, caller, &framework.info.user)?);
+        let cluster = &state.cluster;
+        let doomed = match &call {
+            Some(Call::Kill { task, .. }) => cluster
+                .container_of(&id, &task.task)
+                .and_then(|container| cluster.task(&container)),
+            Some(Call::Shutdown(named)) => cluster.executor(&id, named),
+            _ => None,
+        };
+        if let Some(task) = doomed {
+            caller.authorize(Action::KillTask(task.into()))?;
+        }
         call.map_or(Ok(()), |call| state.cluster.call(now, &id, call))
             .map_err(Problem::bad_request)
     })

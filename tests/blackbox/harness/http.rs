@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::wait::patience;
 
+#[derive(Clone)]
 #[must_use]
 pub struct Request {
     address: SocketAddr,

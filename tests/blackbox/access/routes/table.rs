@@ -1,0 +1,527 @@
+//! A row for each route. They are called in this order, and some undo what an earlier one did.
+
+use gleaner_protocol::dial::Token;
+use gleaner_protocol::{client, joining};
+use prost::Message;
+
+use super::stage::{Stage, framework_info, scalar};
+use crate::harness::prelude::*;
+use crate::mesos::client::{SCHEDULER_API, subscribe_call};
+
+type Lists = &'static [&'static str];
+
+#[derive(Clone, Copy)]
+pub enum Guard {
+    Open,
+    /// Any credential but an agent's.
+    Client,
+    Agent,
+    Token,
+    Executor,
+    /// Only whoever subscribed the framework, unless one of these lists forbids it.
+    Subscriber(Lists),
+    /// Only whoever these lists allow, and the audit log records it.
+    Changes(Lists),
+    /// Only whoever these lists allow is shown this text.
+    Shows(Lists, &'static str),
+}
+
+pub struct Row {
+    pub route: String,
+    /// Without a credential.
+    pub request: Request,
+    pub guard: Guard,
+}
+
+pub fn disk(size: f64, principal: &str) -> Value {
+    let mut disk = scalar("disk", size);
+    (disk["role"], disk["reservation"]) = (json!("team"), json!({"principal": principal}));
+    disk
+}
+
+pub fn volume(size: f64, principal: &str) -> Value {
+    let mut volume = disk(size, principal);
+    volume["disk"] = json!({"persistence": {"id": "data", "principal": principal}, "volume": {"mode": "RW", "container_path": "data"}});
+    volume
+}
+
+struct Table<'a> {
+    stage: &'a Stage,
+    rows: Vec<Row>,
+}
+
+impl Table<'_> {
+    fn add(&mut self, route: String, request: Request, guard: Guard) {
+        self.rows.push(Row {
+            route,
+            request,
+            guard,
+        });
+    }
+
+    fn http(&mut self, method: &str, path: &str, body: String, guard: Guard) {
+        let route = format!("/{}", path.split('/').nth(1).unwrap());
+        self.add(
+            route,
+            Request::new(method, self.stage.up.address(), path).body(body),
+            guard,
+        );
+    }
+
+    fn get(&mut self, path: &str, guard: Guard) {
+        self.http("GET", path, String::new(), guard);
+    }
+
+    fn call(&mut self, kind: &str, body: Value, guard: Guard) {
+        let call = json!({"type": kind, kind.to_lowercase(): body});
+        self.add(
+            format!("/api/v1 {kind}"),
+            Request::post(self.stage.up.address(), "/api/v1").json(&call),
+            guard,
+        );
+    }
+
+    fn ask(&mut self, kind: &str, guard: Guard) {
+        self.call(kind, Value::Null, guard);
+    }
+
+    /// The master also takes these over HTTP/1.1, where a refusal is in the headers.
+    fn grpc(&mut self, path: &str, body: Vec<u8>, guard: Guard) {
+        let request =
+            Request::post(self.stage.up.address(), path).header("Content-Type", "application/grpc");
+        self.add(path.into(), request.body(body), guard);
+    }
+
+    fn control(&mut self, method: &str, message: impl Message, guard: Guard) {
+        self.grpc(
+            &format!("/gleaner.client.Control/{method}"),
+            framed(message),
+            guard,
+        );
+    }
+}
+
+fn framed(message: impl Message) -> Vec<u8> {
+    let length = u32::try_from(message.encoded_len()).unwrap();
+    [&[0][..], &length.to_be_bytes(), &message.encode_to_vec()].concat()
+}
+
+/// A message with these fields, and defaults for the rest.
+macro_rules! with {
+    ($message:path { $($field:ident: $value:expr),* $(,)? }) => {{
+        use $message as Fields;
+        #[allow(clippy::needless_update)]
+        Fields { $($field: $value.into(),)* ..Default::default() }
+    }};
+}
+
+pub fn rows(stage: &Stage) -> Vec<Row> {
+    let mut table = Table {
+        stage,
+        rows: Vec::new(),
+    };
+    for part in [viewing, agents, roles, reservations, scheduler, jobs, hosts] {
+        part(&mut table);
+    }
+    table.rows
+}
+
+fn viewing(table: &mut Table) {
+    use Guard::{Client, Open, Shows};
+    for path in ["/health", "/version", "/redirect"] {
+        table.get(path, Open);
+    }
+    for call in ["GET_HEALTH", "GET_VERSION", "GET_AGENTS"] {
+        table.ask(call, Client);
+    }
+    table.get("/flags", Shows(&["view_flags"], "state_dir"));
+    table.ask("GET_FLAGS", Shows(&["view_flags"], "state_dir"));
+    table.ask("GET_AGENTS", Shows(&["view_roles"], "team"));
+    table.ask(
+        "GET_OPERATIONS",
+        Shows(&["view_frameworks"], "cy-operation"),
+    );
+    for call in ["GET_STATE", "GET_FRAMEWORKS"] {
+        table.ask(call, Shows(&["view_frameworks"], "cy-framework"));
+    }
+    for call in ["GET_STATE", "GET_TASKS"] {
+        table.ask(call, Shows(&["view_tasks"], "cy-task"));
+    }
+    for call in ["GET_STATE", "GET_EXECUTORS"] {
+        table.ask(call, Shows(&["view_executors"], "cy-executor"));
+        table.ask(
+            call,
+            Shows(&["view_executors", "view_environments"], "cy-variable"),
+        );
+    }
+    let (job, container) = (&table.stage.running_job, &table.stage.container);
+    let shows_job = Shows(&["view_tasks"], "cy-job");
+    table.control("List", client::ListRequest::default(), shows_job);
+    table.control(
+        "List",
+        with!(client::ListRequest { target: job }),
+        shows_job,
+    );
+    table.control(
+        "Watch",
+        with!(client::WatchRequest { target: job }),
+        shows_job,
+    );
+    table.control("Why", with!(client::WhyRequest { target: job }), shows_job);
+    table.control("Top", client::HostName::default(), shows_job);
+    table.control(
+        "Status",
+        client::StatusRequest {},
+        Shows(&["view_frameworks"], "cy-framework"),
+    );
+    let output = with!(client::OutputRequest {
+        target: job,
+        container_id: container
+    });
+    table.control("Output", output, Shows(&["access_sandboxes"], "cy-output"));
+}
+
+fn agents(table: &mut Table) {
+    let (address, framework) = (table.stage.agent_address, &table.stage.framework.id);
+    for path in ["/health", "/version", "/state"] {
+        table.add(
+            format!("agent {path}"),
+            Request::get(address, path),
+            Guard::Open,
+        );
+    }
+    let call = json!({"type": "SUBSCRIBE", "framework_id": framework, "executor_id": {"value": "cy-executor"}, "subscribe": {}});
+    table.add(
+        "agent /api/v1/executor".into(),
+        Request::post(address, "/api/v1/executor").json(&call),
+        Guard::Executor,
+    );
+    table.grpc("/gleaner.link.Link/Attach", Vec::new(), Guard::Agent);
+}
+
+fn roles(table: &mut Table) {
+    let (quota, weight) = (
+        Guard::Changes(&["update_quotas"]),
+        Guard::Changes(&["update_weights"]),
+    );
+    let guarantee = |role| json!({"role": role, "guarantee": [scalar("mem", 1.0)]});
+    let limit = json!({"role": "ads", "limits": {"cpus": {"value": 1}}});
+    let weights = json!([{"role": "ads", "weight": 2}]);
+    table.call("SET_QUOTA", json!({"quota_request": guarantee("a")}), quota);
+    table.call("REMOVE_QUOTA", json!({"role": "a"}), quota);
+    table.http("POST", "/quota", guarantee("b").to_string(), quota);
+    table.http("DELETE", "/quota/b", String::new(), quota);
+    table.control(
+        "SetQuota",
+        with!(client::SetQuotaRequest { role: "c" }),
+        quota,
+    );
+    table.call("UPDATE_QUOTA", json!({"quota_configs": [limit]}), quota);
+    table.control(
+        "SetWeight",
+        with!(client::SetWeightRequest {
+            role: "ads",
+            weight: 3.0
+        }),
+        weight,
+    );
+    table.call("UPDATE_WEIGHTS", json!({"weight_infos": weights}), weight);
+    table.http("PUT", "/weights", weights.to_string(), weight);
+
+    let (quota, role) = (
+        Guard::Shows(&["get_quotas"], "ads"),
+        Guard::Shows(&["view_roles"], "ads"),
+    );
+    table.ask("GET_QUOTA", quota);
+    table.get("/quota", quota);
+    table.ask("GET_WEIGHTS", role);
+    table.get("/weights", role);
+    table.ask("GET_ROLES", role);
+    table.get("/roles", role);
+    table.control("Roles", client::RolesRequest::default(), role);
+    table.control("Status", client::StatusRequest {}, role);
+}
+
+fn reservations(table: &mut Table) {
+    let [reserve, create, resize, destroy, unreserve] = [
+        &["reserve_resources"],
+        &["create_volumes"],
+        &["resize_volumes"],
+        &["destroy_volumes"],
+        &["unreserve_resources"],
+    ]
+    .map(|lists| Guard::Changes(lists));
+    let agent = &table.stage.agent_id;
+    let (disk, volume) = (|size| disk(size, "ann"), |size| volume(size, "ann"));
+    table.call(
+        "RESERVE_RESOURCES",
+        json!({"agent_id": agent, "resources": [disk(16.0)]}),
+        reserve,
+    );
+    table.call(
+        "CREATE_VOLUMES",
+        json!({"agent_id": agent, "volumes": [volume(8.0)]}),
+        create,
+    );
+    table.call(
+        "GROW_VOLUME",
+        json!({"agent_id": agent, "volume": volume(8.0), "addition": disk(4.0)}),
+        resize,
+    );
+    table.call(
+        "SHRINK_VOLUME",
+        json!({"agent_id": agent, "volume": volume(12.0), "subtract": {"value": 4}}),
+        resize,
+    );
+    table.call(
+        "DESTROY_VOLUMES",
+        json!({"agent_id": agent, "volumes": [volume(8.0)]}),
+        destroy,
+    );
+    table.call(
+        "UNRESERVE_RESOURCES",
+        json!({"agent_id": agent, "resources": [disk(16.0)]}),
+        unreserve,
+    );
+
+    let agent = agent["value"].as_str().unwrap();
+    let form = |field, resource| format!("slaveId={agent}&{field}=[{resource}]");
+    table.http("POST", "/reserve", form("resources", disk(16.0)), reserve);
+    table.http(
+        "POST",
+        "/create-volumes",
+        form("volumes", volume(8.0)),
+        create,
+    );
+    table.http(
+        "POST",
+        "/destroy-volumes",
+        form("volumes", volume(8.0)),
+        destroy,
+    );
+    table.http(
+        "POST",
+        "/unreserve",
+        form("resources", disk(16.0)),
+        unreserve,
+    );
+
+    let place = || with!(client::Place { agent_id: agent });
+    let name = || {
+        with!(client::VolumeName {
+            place: place(),
+            name: "kept",
+            role: "store"
+        })
+    };
+    table.control(
+        "Reserve",
+        with!(client::ReserveRequest {
+            place: place(),
+            role: "store",
+            resources: "disk:16",
+            id: "shelf"
+        }),
+        reserve,
+    );
+    table.control(
+        "CreateVolume",
+        with!(client::CreateVolumeRequest {
+            place: place(),
+            name: "kept",
+            role: "store",
+            size_bytes: 8u64 << 20
+        }),
+        create,
+    );
+    table.control(
+        "ListReservations",
+        place(),
+        Guard::Shows(&["view_roles"], "shelf"),
+    );
+    table.control(
+        "ListVolumes",
+        place(),
+        Guard::Shows(&["view_roles"], "kept"),
+    );
+    table.control(
+        "ResizeVolume",
+        with!(client::ResizeVolumeRequest {
+            volume: name(),
+            size_bytes: 12u64 << 20
+        }),
+        resize,
+    );
+    table.control("DestroyVolume", name(), destroy);
+    table.control(
+        "Unreserve",
+        with!(client::UnreserveRequest {
+            place: place(),
+            id: "shelf"
+        }),
+        unreserve,
+    );
+}
+
+fn scheduler(table: &mut Table) {
+    let Stage {
+        up,
+        framework,
+        agent_id,
+        ..
+    } = table.stage;
+    let request =
+        Request::post(up.address(), SCHEDULER_API).json(&subscribe_call(&framework_info("new")));
+    table.add(
+        format!("{SCHEDULER_API} SUBSCRIBE"),
+        request,
+        Guard::Shows(&["register_frameworks"], "SUBSCRIBED"),
+    );
+
+    let mut info = framework_info("cy-framework");
+    info["id"] = framework.id.clone();
+    let (uuid, id) = ("AAAAAAAAAAAAAAAAAAAAAA==", |value| json!({"value": value}));
+    let calls: [(&str, Value, Lists); _] = [
+        ("ACCEPT", json!({}), &[]),
+        ("DECLINE", json!({}), &[]),
+        ("ACCEPT_INVERSE_OFFERS", json!({}), &[]),
+        ("DECLINE_INVERSE_OFFERS", json!({}), &[]),
+        ("REQUEST", json!({}), &[]),
+        ("REVIVE", json!({}), &[]),
+        ("SUPPRESS", json!({}), &[]),
+        ("RECONCILE", json!({}), &[]),
+        ("RECONCILE_OPERATIONS", json!({}), &[]),
+        (
+            "ACKNOWLEDGE",
+            json!({"agent_id": agent_id, "task_id": id("cy-task"), "uuid": uuid}),
+            &[],
+        ),
+        (
+            "ACKNOWLEDGE_OPERATION_STATUS",
+            json!({"agent_id": agent_id, "operation_id": id("cy-operation"), "uuid": uuid}),
+            &[],
+        ),
+        (
+            "MESSAGE",
+            json!({"agent_id": agent_id, "executor_id": id("cy-executor"), "data": ""}),
+            &[],
+        ),
+        (
+            "UPDATE_FRAMEWORK",
+            json!({"framework_info": info}),
+            &["register_frameworks"],
+        ),
+        ("KILL", json!({"task_id": id("cy-task")}), &["kill_tasks"]),
+        (
+            "SHUTDOWN",
+            json!({"agent_id": agent_id, "executor_id": id("cy-executor")}),
+            &["kill_tasks"],
+        ),
+        ("TEARDOWN", Value::Null, &[]),
+    ];
+    for (kind, body, lists) in calls {
+        table.add(
+            format!("{SCHEDULER_API} {kind}"),
+            framework.request(kind, body),
+            Guard::Subscriber(lists),
+        );
+    }
+}
+
+fn jobs(table: &mut Table) {
+    use Guard::Changes;
+    let Stage {
+        running_job,
+        ended_jobs: [first, second],
+        ..
+    } = table.stage;
+    let submit = with!(client::SubmitRequest {
+        argv: vec![b"true".to_vec()],
+        user: "daemon"
+    });
+    table.control(
+        "Submit",
+        submit,
+        Changes(&["register_frameworks", "run_tasks"]),
+    );
+    table.control(
+        "Resize",
+        with!(client::ResizeRequest {
+            target: running_job,
+            mem_bytes: 24u64 << 20
+        }),
+        Changes(&["resize_tasks"]),
+    );
+    table.control(
+        "Kill",
+        with!(client::KillRequest {
+            target: running_job
+        }),
+        Changes(&["kill_tasks"]),
+    );
+    table.control(
+        "Retry",
+        with!(client::RetryRequest { target: first }),
+        Changes(&["kill_tasks", "register_frameworks", "run_tasks"]),
+    );
+    table.control(
+        "Remove",
+        with!(client::RemoveRequest { target: second }),
+        Changes(&["kill_tasks"]),
+    );
+}
+
+fn hosts(table: &mut Table) {
+    use Guard::{Changes, Shows};
+    let Stage {
+        away_agent_id: away,
+        token,
+        ..
+    } = table.stage;
+    let host = with!(client::HostName { name: away });
+    table.control(
+        "Pause",
+        with!(client::PauseRequest {
+            host: host,
+            paused: true
+        }),
+        Changes(&["pause_agents"]),
+    );
+    table.control(
+        "MarkGone",
+        with!(client::MarkGoneRequest { host: away }),
+        Changes(&["mark_agents_gone"]),
+    );
+    table.call(
+        "MARK_AGENT_GONE",
+        json!({"agent_id": {"value": away}}),
+        Changes(&["mark_agents_gone"]),
+    );
+
+    let create = with!(joining::CreateRequest {
+        lifetime_ms: 600_000u64,
+        uses: 1u32,
+        addresses: vec!["127.0.0.1".to_owned()]
+    });
+    let name = token.parse::<Token>().unwrap().credential.principal;
+    table.grpc(
+        "/gleaner.joining.Joining/Join",
+        framed(with!(joining::JoinRequest { hostname: "w" })),
+        Guard::Token,
+    );
+    table.grpc(
+        "/gleaner.joining.Tokens/Create",
+        framed(create),
+        Changes(&["join_agents"]),
+    );
+    table.grpc(
+        "/gleaner.joining.Tokens/List",
+        framed(joining::ListRequest {}),
+        Shows(&["join_agents"], "token-"),
+    );
+    table.grpc(
+        "/gleaner.joining.Tokens/Revoke",
+        framed(joining::RevokeRequest { name }),
+        Changes(&["join_agents"]),
+    );
+}
