@@ -42,6 +42,7 @@ pub struct Config {
     pub secrets: Vec<PathBuf>,
     pub estimator: EstimatorConfig,
     pub protection: Protection,
+    pub(crate) services: Vec<crate::ServiceSetting>,
     pub sample_interval: Duration,
     /// How much of a task's output is kept, both streams together.
     pub output_limit_bytes: u64,
@@ -106,6 +107,7 @@ impl Config {
             secrets: Vec::new(),
             estimator: EstimatorConfig::default(),
             protection: Protection::default(),
+            services: Vec::new(),
             sample_interval: Duration::from_secs(1),
             output_limit_bytes: 64 * MIB,
             max_pids: 4096,

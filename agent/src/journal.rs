@@ -2,7 +2,7 @@
 //! `status` and `top` read it. It is bounded, lives in memory, and its lock is never held across
 //! I/O, so the reaction path may write to it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,7 @@ struct Pages {
     finished: VecDeque<Entry>,
     holds: BTreeMap<&'static str, String>,
     starved: BTreeMap<Shortage, (Instant, String)>,
+    senders: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -131,6 +132,15 @@ impl Journal {
         (pages.starved.iter())
             .map(|(shortage, (since, cause))| (*shortage, since.elapsed(), cause.clone()))
             .collect()
+    }
+
+    /// Names the containers that send, while the tier is starved of the network.
+    pub fn set_senders(&self, senders: BTreeSet<String>) {
+        lock(&self.0).senders = senders;
+    }
+
+    pub fn is_sender(&self, id: &ContainerId) -> bool {
+        lock(&self.0).senders.contains(id.as_str())
     }
 
     pub fn pool_holds(&self) -> Vec<String> {

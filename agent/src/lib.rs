@@ -47,6 +47,7 @@ use tokio::time::{Instant, sleep};
 
 pub use config::{Config, EstimatorConfig, EstimatorKind, Placement};
 pub use error::{Failure, StartError};
+pub use insight::ServiceSetting;
 pub use lending::hours::Hours;
 use link::Link;
 use node::Node;

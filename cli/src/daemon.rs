@@ -276,6 +276,9 @@ fn agent_config(
     protection.cpu_cap = settings.revocable_cpu_cap;
     protection.max_swap_bytes = settings.max_swap;
     set(&mut protection.max_starvation, settings.max_starvation);
+    for setting in [settings.service_keep_free, settings.service_probe].concat() {
+        config.add_service_setting(setting);
+    }
 
     let estimator = &mut config.estimator;
     if settings.fixed_pool.is_some() {

@@ -1,13 +1,17 @@
 //! Answers the inquiries behind `status`, `top` and `why`.
 
 mod pool;
+mod services;
 mod survey;
+
+use std::collections::BTreeSet;
 
 use gleaner_isolator::{Isolator, ServiceKind};
 use gleaner_protocol::insight::{Inquiry, Intervention, Report, Service};
 use gleaner_protocol::time::Timestamp;
 
-pub(crate) use self::pool::explain_pool;
+pub(crate) use self::pool::{explain_headroom, explain_pool};
+pub use self::services::ServiceSetting;
 use self::survey::{Found, Surveyor};
 use crate::bell::lock;
 use crate::journal::{Entry, Shortage, Step, Subject};
@@ -15,6 +19,8 @@ use crate::node::Node;
 
 /// The largest are kept, and all that the configuration names.
 const MOST_SERVICES: usize = 200;
+/// In a second.
+const TRICKLE_BYTES: u64 = 1024;
 
 pub(crate) struct Insight(std::sync::Mutex<Surveyor>);
 
@@ -27,8 +33,19 @@ impl Insight {
     }
 }
 
+/// The ids of the containers that send more than a trickle. It blocks, as [`report`] does.
+pub(crate) fn senders(node: &Node) -> BTreeSet<String> {
+    let inquiry = Inquiry {
+        tasks: true,
+        ..Inquiry::default()
+    };
+    let (_, mut tasks) = lock(&node.insight.0).survey(&node.isolator, &inquiry);
+    tasks.retain(|_, activity| activity.network_sent_bytes > Some(TRICKLE_BYTES));
+    tasks.into_keys().collect()
+}
+
 /// It blocks, for a quarter of a second if it must wait for a rate.
-pub(crate) fn report(node: &Node, inquiry: &Inquiry) -> Report {
+pub(crate) fn report(node: &Node, inquiry: &Inquiry, warnings: &mut Vec<String>) -> Report {
     let (found, tasks) = lock(&node.insight.0).survey(&node.isolator, inquiry);
     let is_wanted = |entry: &Entry| match &entry.subject {
         _ if entry.until.is_none() => true,
@@ -40,13 +57,13 @@ pub(crate) fn report(node: &Node, inquiry: &Inquiry) -> Report {
         now_ms: Timestamp::now().millis(),
         pool_holds: node.journal.pool_holds(),
         interventions: entries.into_iter().map(intervention).collect(),
-        services: found.map_or_else(Vec::new, |found| services(node, found)),
+        services: found.map_or_else(Vec::new, |found| services(node, found, warnings)),
         tasks,
         quota_millicpus: node.isolator.revocable_quota(),
     }
 }
 
-fn services(node: &Node, found: Vec<Found>) -> Vec<Service> {
+fn services(node: &Node, found: Vec<Found>, warnings: &mut Vec<String>) -> Vec<Service> {
     let describe = |found: Found| Service {
         name: found.name.name,
         kind: match found.name.kind {
@@ -60,6 +77,7 @@ fn services(node: &Node, found: Vec<Found>) -> Vec<Service> {
         ..Service::default()
     };
     let mut services: Vec<Service> = found.into_iter().map(describe).collect();
+    warnings.extend(services::apply(&node.config.services, &mut services));
     services.sort_by_key(|service| {
         let activity = service.activity.unwrap_or_default();
         // Each by its share of the host, in millionths.

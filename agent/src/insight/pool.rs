@@ -61,6 +61,11 @@ pub(crate) fn explain_pool(
     text
 }
 
+/// The same for the headroom of the host's services, if they have any.
+pub(crate) fn explain_headroom(kept: Size) -> Option<String> {
+    (kept != Size::default()).then(|| format!("{kept} are kept free for the host's services"))
+}
+
 fn size(amount: Amount) -> Size {
     Size {
         millicpus: amount.millicpus,

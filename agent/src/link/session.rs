@@ -242,8 +242,12 @@ impl Session<'_> {
         };
         let (node, outgoing) = (Arc::clone(&self.link.node), self.outgoing.clone());
         tokio::spawn(async move {
-            let report = node.blocking(move |node| insight::report(node, &inquiry));
-            usage.report = Some(Box::new(report.await));
+            let add_report = move |node: &_| {
+                let report = insight::report(node, &inquiry, &mut usage.warnings);
+                usage.report = Some(Box::new(report));
+                usage
+            };
+            let usage = node.blocking(add_report).await;
             // If the link has dropped, so has the question.
             let _ = outgoing.send(ToMaster::Usage(usage)).await;
             drop(turn);

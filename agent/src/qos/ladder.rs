@@ -100,6 +100,7 @@ pub(super) struct Member {
     pub swap_bytes: u64,
     pub is_growing: bool,
     pub uses_disk: bool,
+    pub sends: bool,
     /// Why it gets nowhere, other than by being frozen.
     pub starved: Option<Cause>,
     /// Why its disk is too full, if it is.
@@ -313,8 +314,11 @@ impl Ladder {
         }
         let overdue = survey.tier_starved.iter().find(|it| it.1 >= limit);
         if let Some((shortage, _, why)) = overdue.filter(|_| now >= self.next_starved) {
-            let uses_disk = |member: &&Member| *shortage == Shortage::DiskIo && member.uses_disk;
-            let victim = (self.cheapest(working(survey).filter(uses_disk).map(|it| it.borrower)))
+            let wants_it = |member: &&Member| match shortage {
+                Shortage::Network => member.sends,
+                _ => member.uses_disk,
+            };
+            let victim = (self.cheapest(working(survey).filter(wants_it).map(|it| it.borrower)))
                 .or_else(|| self.cheapest(working(survey).map(|it| it.borrower)));
             (plan.stop).extend(victim.map(|it| (it.key, ended(*shortage, why))));
             self.next_starved = now + BETWEEN_STARVED.min(limit);

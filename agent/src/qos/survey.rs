@@ -316,6 +316,7 @@ impl Span<'_> {
             swap_bytes: reading.swap_bytes.unwrap_or(0),
             is_growing: grew(|it| Some(it.reading.memory?.working_set_bytes), MIB),
             uses_disk: grew(|it| it.reading.io.map(|io| io.reads + io.writes), 1),
+            sends: self.node.journal.is_sender(&tenant.id),
             starved: self.starvation(tenant, tier_is_short),
             full_disk,
             is_writing: is_filling == Some(true) && grew(|it| it.written_bytes, 4096),

@@ -16,6 +16,8 @@ use crate::journal::{Shortage, Step, Subject};
 use crate::node::Node;
 
 const TICK: Duration = Duration::from_millis(250);
+/// Long enough for every sender to get a packet through at the floor.
+const BETWEEN_CENSUSES: Duration = Duration::from_secs(2);
 
 /// A throttle that is in force, as the journal is to have it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +61,7 @@ impl Gates {
 
     pub fn run(mut self, node: &Node) {
         let mut verdicts = [None, None];
+        let mut next_census = Duration::ZERO;
         loop {
             let now = node.started.elapsed();
             let mut problems = Vec::new();
@@ -66,6 +69,10 @@ impl Gates {
                 self.steer_disks(now, &mut problems),
                 self.steer_egress(node, now, &mut problems),
             ];
+            if now >= next_census && matches!(&latest, [_, Some(egress)] if egress.starved) {
+                node.journal.set_senders(crate::insight::senders(node));
+                next_census = now + BETWEEN_CENSUSES;
+            }
             let shortages = [Shortage::DiskIo, Shortage::Network];
             for ((shortage, earlier), latest) in shortages.iter().zip(&mut verdicts).zip(latest) {
                 record(node, *shortage, earlier, latest);

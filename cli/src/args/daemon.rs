@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, ValueEnum};
-use gleaner_agent::{CpuCap, Hours, Probe};
+use gleaner_agent::{CpuCap, Hours, Probe, ServiceSetting};
 use gleaner_protocol::attributes::{Attribute, parse_attributes};
 use gleaner_protocol::dial::MasterAddress;
 use gleaner_protocol::resources::{Resource, parse_list};
@@ -218,6 +218,12 @@ pub struct AgentSettings {
     /// A target and a URL or command to time, as in '20ms http://127.0.0.1/health'; repeatable
     #[arg(long, value_name = "PROBE", help_heading = "Protection")]
     pub probe: Vec<Probe>,
+    /// A probe of one of the host's services, as in 'nginx=20ms http://127.0.0.1/'; repeatable
+    #[arg(long, value_name = "NAME=PROBE", value_parser = ServiceSetting::probe, help_heading = "Protection")]
+    pub service_probe: Vec<ServiceSetting>,
+    /// Headroom for one of them that is never lent, as in 'postgresql=mem:2G'; repeatable
+    #[arg(long, value_name = "NAME=PAIRS", value_parser = ServiceSetting::keep_free, help_heading = "Protection")]
+    pub service_keep_free: Vec<ServiceSetting>,
     /// Hold all revocable tasks to this many CPUs, or with `size` each to its own [default: no cap]
     #[arg(long, value_name = "N|size", help_heading = "Protection")]
     pub revocable_cpu_cap: Option<CpuCap>,

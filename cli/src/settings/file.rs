@@ -3,6 +3,8 @@
 //! A key at the top level applies to each daemon that has that flag. A key under `[master]`,
 //! `[agent]` or `[up]` beats it. Every daemon checks the whole file.
 
+mod services;
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
@@ -95,6 +97,10 @@ impl Source<'_> {
         for (written, value) in in_order {
             let fail = |problem: String| self.error_at(written.span(), &problem);
             let key = prefix.to_owned() + &written.get_ref().to_lowercase().replace('-', "_");
+            if let ("service", DeValue::Table(inner)) = (key.as_str(), value.get_ref()) {
+                self.collect_services(inner, section, entries)?;
+                continue;
+            }
             if let ("network", DeValue::Table(inner)) = (key.as_str(), value.get_ref()) {
                 self.collect(inner, section, "network_", entries)?;
                 continue;
@@ -193,7 +199,7 @@ impl Source<'_> {
             .chain(
                 DAEMONS
                     .into_iter()
-                    .chain(["network"])
+                    .chain(["network", "service"])
                     .filter(|_| is_section),
             )
             .map(|known| (strsim::jaro_winkler(key, known), known))
@@ -202,7 +208,9 @@ impl Source<'_> {
         let what = if is_section { "section" } else { "key" };
         let fix = match nearest {
             Some((_, known)) => format!("did you mean `{known}`?"),
-            None if is_section => "the sections are [master], [agent], [up] and [network]".into(),
+            None if is_section => {
+                "the sections are [master], [agent], [up], [network] and [service.NAME]".into()
+            }
             None => "the keys are the flags that `gleaner up --help` lists".into(),
         };
         format!("unknown {what} `{key}`; {fix}")
@@ -332,6 +340,49 @@ mod tests {
                 .to_string()
                 .contains("line 2: unknown key `network_device`; [network] has")
         );
+    }
+
+    #[test]
+    fn each_services_table_adds_to_two_lists() {
+        let text = r#"
+            [service.db]
+            keep_free = { cpus = 1, mem = "2G" }
+            [service."web.service"]
+            keep-free = "mem:64"
+            probe = ["5ms http://web/?a=b", "1s true"]
+        "#;
+        assert_eq!(
+            read_as("agent", text).unwrap(),
+            [
+                "service_keep_free=db=cpus:1;mem:2G,web.service=mem:64",
+                "service_probe=web.service=5ms http://web/?a=b,web.service=1s true"
+            ]
+        );
+        for (text, expected) in [
+            (
+                "[services.db]\nprobe = '1s true'",
+                "did you mean `service`?",
+            ),
+            (
+                "[service]\nprobe = '1s true'",
+                "line 2: give each service a table",
+            ),
+            (
+                "[service.web.service]\nprobe = '1s true'",
+                "[service.\"web.service\"]",
+            ),
+            (
+                "[service.db]\nheadroom = 1",
+                "line 2: unknown key `headroom`",
+            ),
+            (
+                "[service.db]\nprobe = 'true'",
+                "line 2: invalid value for `probe`",
+            ),
+        ] {
+            let error = read_as("agent", text).unwrap_err().to_string();
+            assert!(error.contains(expected), "{error}");
+        }
     }
 
     #[test]

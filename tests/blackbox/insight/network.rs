@@ -13,7 +13,9 @@ use crate::jobs::steady;
 pub fn tests() -> Vec<Test> {
     tests! {
         [Cgroups, Namespaces, Alone] => revocable_egress_yields_and_the_interface_is_never_changed;
-        [Cgroups, Namespaces, Host] => a_missing_interface_is_a_warning_until_it_appears;
+        [Cgroups, Namespaces, Host] =>
+            a_missing_interface_is_a_warning_until_it_appears,
+            a_task_that_is_starved_of_the_link_is_ended_and_a_silent_one_is_not;
     }
 }
 
@@ -109,6 +111,23 @@ fn revocable_egress_yields_and_the_interface_is_never_changed(world: &World) {
     wait_until("the job has its share of the link again", || {
         share(&counts) > 25
     });
+}
+
+fn a_task_that_is_starved_of_the_link_is_ended_and_a_silent_one_is_not(world: &World) {
+    world.isolate_network();
+    link(world);
+    let plan = steady(world.up()).flag("--max-starvation", "8s");
+    let plan = plan.flag("--network-interface", "near");
+    let up = plan.flag("--network-bandwidth", "16Mbit").start();
+    up.client("run -r -d --priority -1")
+        .workload("pid silent stay")
+        .ok();
+    let silent = world.wait_for_pid("silent");
+    let sender = up.client("run -r -d --no-requeue");
+    let sender = sender.workload("send 192.0.2.2:1 stay").ok();
+    let _service = world.workload("send 192.0.2.2:2 stay").spawn();
+    assert_contains(&wait_for_why(&up, &sender, "was revoked"), "on near");
+    assert!(is_alive(silent));
 }
 
 fn a_missing_interface_is_a_warning_until_it_appears(world: &World) {

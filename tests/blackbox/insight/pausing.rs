@@ -7,9 +7,31 @@ use crate::jobs::steady;
 pub fn tests() -> Vec<Test> {
     tests! {
         [Cgroups, Host] =>
+            a_pause_clears_the_host_of_revocable_tasks_alone,
             a_pause_outlasts_both_daemons_until_resume,
             only_an_operator_pauses_and_only_the_host_that_is_named;
     }
+}
+
+fn a_pause_clears_the_host_of_revocable_tasks_alone(world: &World) {
+    let up = steady(world.up()).start();
+    up.client("run -d --mem 32M")
+        .workload("pid service stay")
+        .ok();
+    let job = up.client("run -r -d --grace 60s");
+    let job = job.workload("exit-on-term 1 pid job%a stay").ok();
+    let (service, first) = (world.wait_for_pid("service"), world.wait_for_pid("job1"));
+
+    up.client("pause")
+        .output()
+        .assert_stderr_has("stopping 1 revocable task");
+    let why = wait_for_why(&up, &job, "Attempt 1 was revoked");
+    assert_contains(&why, "an operator has paused lending");
+    assert_contains(&up.client("logs").arg(&job).ok(), "terminated");
+    assert!(is_alive(service) && !is_alive(first));
+
+    up.client("resume").ok();
+    world.wait_for_pid("job2");
 }
 
 fn a_pause_outlasts_both_daemons_until_resume(world: &World) {

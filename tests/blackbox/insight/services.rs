@@ -1,12 +1,14 @@
 //! The host's own services. Containers are cgroups that the tests make, named as the engines do.
 
-use super::host;
+use super::{host, wait_for_why};
 use crate::harness::prelude::*;
-use crate::jobs::{list, up};
+use crate::jobs::{list, steady, up};
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups, Host] => units_and_containers_are_listed_with_their_use_and_left_alone;
+        [Cgroups, Host] =>
+            units_and_containers_are_listed_with_their_use_and_left_alone,
+            a_services_headroom_is_not_lent_and_its_probe_slows_revocable_tasks;
         [Cgroups, Systemd] => systemds_own_units_are_listed_and_the_tiers_are_not;
     }
 }
@@ -67,6 +69,45 @@ fn units_and_containers_are_listed_with_their_use_and_left_alone(world: &World) 
         assert_eq!(&Cgroup::of(process.pid()), cgroup);
         assert_eq!(cgroup.memory_limit(), None);
     }
+}
+
+fn a_services_headroom_is_not_lent_and_its_probe_slows_revocable_tasks(world: &World) {
+    let name = format!("db{}", std::process::id());
+    let file = format!(
+        "[service.{name}]\nkeep_free = {{ mem = '900M' }}\nprobe = '100ms test ! -e {} || sleep 0.5'\n",
+        world.path("slow").display()
+    );
+    let plan = world
+        .up()
+        .flag("--config", world.write("gleaner.toml", file));
+    let measuring = plan.clone().flag("--window", "1s").start();
+    let found = host(&measuring);
+    assert!(
+        found["pool"]["mem_bytes"].as_u64() < Some(124 << 20),
+        "{found}"
+    );
+    assert_contains(&found["pool_held_by"].to_string(), "900 MiB");
+    assert_contains(&found["warnings"].to_string(), &name);
+    measuring.stop();
+
+    let unit = world.cgroup().make_child(&format!("{name}.service"));
+    let _service = world.workload("stay").in_cgroup(&unit).spawn();
+    let up = steady(plan)
+        .flag("--service-keep-free", format!("{name}=mem:10M"))
+        .start();
+    let found = host(&up);
+    let first = &found["services"][0];
+    assert_eq!(first["keep_free"]["mem_bytes"], 10 << 20, "{found}");
+    assert_eq!(first["probed"], true);
+    assert!(!found["warnings"].to_string().contains(&name));
+
+    let job = up
+        .client("run -r -d --mem 32M")
+        .workload("spin 1 touch busy stay")
+        .ok();
+    world.wait_for_file("busy");
+    world.touch("slow");
+    assert_contains(&wait_for_why(&up, &job, &name), "because");
 }
 
 fn systemds_own_units_are_listed_and_the_tiers_are_not(world: &World) {
