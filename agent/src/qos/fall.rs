@@ -16,8 +16,10 @@ pub(super) struct Fall {
 
 impl Fall {
     pub fn note(&mut self, now: Duration, headroom: u64) {
-        // The previous reading stays, however old it is.
-        while self.peaks.len() > 1 && self.peaks[0].0 + WINDOW < now {
+        // The previous look's reading stays, however old it is. One look may take two.
+        while (self.peaks.get(1)).is_some_and(|next| next.0 + SHORTEST_SPAN <= now)
+            && self.peaks[0].0 + WINDOW < now
+        {
             self.peaks.pop_front();
         }
         while self.peaks.back().is_some_and(|peak| peak.1 <= headroom) {
