@@ -51,7 +51,7 @@ fn the_first_matching_rule_decides_who_runs_as_whom(world: &World) {
     let master = governed(
         world,
         world.master(),
-        &json!({"permissive": false, "run_tasks": rules}),
+        &json!({"permissive": false, "run_tasks": rules, "register_frameworks": rule("ANY", "roles", "*")}),
     );
     let run = |name, user| as_principal(&master, name, &format!("run -d --user {user} -- true"));
     run("ann", "root").ok();

@@ -168,7 +168,8 @@ fn viewing(table: &mut Table) {
         shows_job,
     );
     table.control("Why", with!(client::WhyRequest { target: job }), shows_job);
-    table.control("Top", client::HostName::default(), shows_job);
+    let agent = table.stage.agent_id["value"].as_str().unwrap();
+    table.control("Top", with!(client::HostName { name: agent }), shows_job);
     table.control(
         "Status",
         client::StatusRequest {},
