@@ -70,6 +70,8 @@ fn in_a_limited_cgroup(world: &World) {
 fn on_a_whole_machine(world: &World) {
     let (stage, mut results) = (Stage::whole_machine(world), Results::default());
     world.command("swapoff").arg("-a").ok();
+    let peer = "unmask systemd-oomd.service systemd-oomd.socket";
+    world.command("systemctl").words(peer).ok();
     let meminfo = fs::read_to_string("/proc/meminfo").unwrap();
     let total = meminfo
         .split_whitespace()
@@ -156,7 +158,7 @@ fn measure(stage: &Stage, case: Case, arm: Arm, results: &mut Results) {
         }
         up.stop();
     }
-    if matches!(arm, Arm::Earlyoom | Arm::SystemdOomd) {
+    if Cgroup::is_v2() {
         let units = "stop earlyoom systemd-oomd.socket systemd-oomd bench.slice";
         world.command("systemctl").words(units).ok();
     }

@@ -10,7 +10,7 @@ use super::{rotated, rounds};
 use crate::harness::prelude::*;
 
 const HOST_MIB: u64 = 1024;
-const SERVICE_MIB: u64 = 640;
+const SERVICE_MIB: u64 = 512;
 const PERIOD: Duration = Duration::from_secs(8);
 const MEASURED: Duration = Duration::from_secs(16);
 const JOB_CPU: Duration = Duration::from_millis(600);

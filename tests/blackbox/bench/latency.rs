@@ -153,8 +153,12 @@ impl Bench {
         for steps in &tasks {
             match up {
                 Some(up) => {
-                    // The limit leaves a reader room for cache, as it has in the other arms.
-                    jobs.push(up.client("run -d --revocable").workload(steps).ok());
+                    // With no --mem, a reader has room for cache, as it has in the other arms.
+                    jobs.push(
+                        up.client("run -d --revocable --cpus 0.02")
+                            .workload(steps)
+                            .ok(),
+                    );
                 }
                 None => self.start_peer(arm, steps, &group.0),
             }
