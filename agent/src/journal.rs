@@ -50,6 +50,8 @@ pub(crate) enum Step {
 pub(crate) enum Shortage {
     Cpu,
     Memory,
+    /// Nothing: the container has used all the memory that it is charged.
+    Charge,
     DiskIo,
     Network,
     DiskSpace,

@@ -109,7 +109,7 @@ fn intervention(entry: Entry) -> Intervention {
         .into(),
         shortage: match entry.shortage {
             Shortage::Cpu => "cpu",
-            Shortage::Memory => "memory",
+            Shortage::Memory | Shortage::Charge => "memory",
             Shortage::DiskIo => "disk_io",
             Shortage::Network => "network",
             Shortage::DiskSpace => "disk_space",

@@ -110,10 +110,10 @@ impl Lifecycle {
                 Phase::Unobserved
             },
             rebooted: record.origin.host_key != host_key,
+            watch: growth::Watch::of(&record),
             record,
             health: Health::default(),
             resize_at: None,
-            watch: growth::Watch::default(),
             effects: Vec::new(),
         };
         lifecycle.follow_goal(now);
@@ -325,6 +325,8 @@ impl Lifecycle {
             self.effects.push(Effect::Kill);
         } else if *signalled == Signalled::Not {
             *signalled = Signalled::Terminated;
+            // The signal thaws it, but a pause that stood would keep QoS from ever doing so.
+            self.end_pause();
             self.effects.push(Effect::Terminate);
         }
     }

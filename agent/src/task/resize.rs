@@ -73,9 +73,11 @@ impl Record {
                         millicpus: desired.limits.millicpus,
                         ..self.limits()
                     },
-                    // It is no longer grown, so its old size becomes its limit.
+                    // It is no longer grown, so its old size becomes its limit. It may not fit
+                    // in that either, and then only a pause keeps it to its charge.
                     Growth::Free | Growth::NoRoom => Limits {
                         memory: MemoryLimit::AtSize,
+                        growth: Growth::NoRoom,
                         ..desired.limits
                     },
                 }),
@@ -190,9 +192,9 @@ pub(super) fn pause(
             used.map_or("an unknown amount".to_owned(), format_bytes)
         );
         node.journal
-            .begin(subject, Step::Freeze, Shortage::Memory, cause);
+            .begin(subject, Step::Freeze, Shortage::Charge, cause);
     } else {
-        node.journal.lift(&subject, Step::Freeze, Shortage::Memory);
+        node.journal.lift(&subject, Step::Freeze, Shortage::Charge);
     }
     Ok(())
 }

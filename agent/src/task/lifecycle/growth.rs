@@ -8,6 +8,7 @@ use gleaner_protocol::task::{Growth, Reason, Status, TaskState};
 use gleaner_protocol::time::Timestamp;
 
 use super::{Effect, Lifecycle};
+use crate::task::record::Record;
 
 /// It is looked at this often while it allocates, and less the longer it has been quiet.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -30,6 +31,17 @@ pub(super) struct Watch {
     spare_bytes: Option<u64>,
     /// What it used when it was paused.
     paused_at_bytes: Option<u64>,
+    /// An earlier run of the agent may have told the master of a pause, which has ended with it.
+    owes_report: bool,
+}
+
+impl Watch {
+    pub fn of(record: &Record) -> Self {
+        Self {
+            owes_report: record.started_at.is_some(),
+            ..Self::default()
+        }
+    }
 }
 
 impl Lifecycle {
@@ -95,7 +107,9 @@ impl Lifecycle {
             self.watch.paused_at_bytes = Some(used);
             self.effects.push(Effect::Pause);
             self.report_use(now, Reason::PausedForMemory, used);
-        } else if Growth::is_due(used, self.charge()) && used > reported + reported / 16 {
+        } else if self.watch.owes_report
+            || Growth::is_due(used, self.charge()) && used > reported + reported / 16
+        {
             self.report_use(now, Reason::Growing, used);
         }
     }
@@ -106,11 +120,13 @@ impl Lifecycle {
             Some(used) if self.must_wait(used) => {
                 self.report_use(now, Reason::PausedForMemory, used);
             }
-            Some(_) => {
-                self.watch.paused_at_bytes = None;
-                self.effects.push(Effect::Resume);
-            }
-            None => {}
+            _ => self.end_pause(),
+        }
+    }
+
+    pub(super) fn end_pause(&mut self) {
+        if self.watch.paused_at_bytes.take().is_some() {
+            self.effects.push(Effect::Resume);
         }
     }
 
@@ -125,6 +141,7 @@ impl Lifecycle {
     }
 
     fn report_use(&mut self, now: Timestamp, reason: Reason, used: u64) {
+        self.watch.owes_report = false;
         self.watch.reported_bytes = self.watch.reported_bytes.max(used);
         let [used, charge] = [used, self.charge()].map(format_bytes);
         let message = format!("it uses {used}, and is charged {charge}");

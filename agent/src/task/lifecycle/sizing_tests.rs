@@ -139,3 +139,23 @@ fn a_guaranteed_task_is_paused_before_it_takes_what_was_promised_to_others() {
     let effects = task.handle(at(60_040), Event::Measured(Some(165 * MIB)));
     assert_eq!(effects, [Pause, Store]);
 }
+
+#[test]
+fn a_pause_ends_with_a_request_to_stop() {
+    let mut task = started(Growth::NoRoom);
+    task.handle(at(0), Event::Measured(Some(70 * MIB)));
+    let effects = task.handle(at(0), Event::Shutdown);
+    assert_eq!(effects, [Store, Resume, Effect::Terminate]);
+}
+
+#[test]
+fn the_next_run_of_the_agent_says_that_a_pause_is_over() {
+    let mut task = started(Growth::NoRoom);
+    task.handle(at(0), Event::Measured(Some(70 * MIB)));
+    let mut task = Lifecycle::new(at(0), task.record.clone(), HOST_KEY);
+    task.handle(at(0), running());
+    for _ in 0..2 {
+        task.handle(at(0), Event::Measured(Some(10 * MIB)));
+    }
+    assert_eq!(reasons(&task), [Reason::PausedForMemory, Reason::Growing]);
+}
