@@ -85,7 +85,7 @@ impl Wanted {
 }
 
 /// `held` with CPU and memory as near to `size` as `spare` allows. What it holds is used first,
-/// and each stays regular or revocable.
+/// and each stays regular or revocable. Reservations come first, since nobody else can use them.
 pub fn reshaped(held: &Resources, size: Size, spare: &Resources) -> Resources {
     let mut shaped = held.filter(|it| !matches!(it.name.as_str(), "cpus" | "mem"));
     let memory = Scalar::from_bytes(size.mem_bytes).thousandths();
@@ -93,7 +93,8 @@ pub fn reshaped(held: &Resources, size: Size, spare: &Resources) -> Resources {
         let own = held.iter().find(|it| it.name == name);
         let revocable = own.map_or(held.has_revocable(), |it| it.revocable);
         let is_usable = |it: &&Resource| it.name == name && it.revocable == revocable;
-        for source in held.iter().chain(spare.iter()).filter(is_usable) {
+        let sources = [held, spare].into_iter().flat_map(reserved_first);
+        for source in sources.filter(is_usable) {
             let Value::Scalar(there) = source.value else {
                 continue;
             };
@@ -106,4 +107,10 @@ pub fn reshaped(held: &Resources, size: Size, spare: &Resources) -> Resources {
         }
     }
     shaped
+}
+
+fn reserved_first(resources: &Resources) -> Vec<&Resource> {
+    let mut parts = Vec::from_iter(resources.iter());
+    parts.sort_by_key(|part| std::cmp::Reverse(part.reservations.len()));
+    parts
 }

@@ -46,8 +46,10 @@ impl Task {
 
     /// Its agent has frozen it until it is given more memory.
     pub fn is_paused(&self) -> bool {
-        let last = self.statuses.last();
-        last.is_some_and(|status| status.reason == Some(Reason::PausedForMemory))
+        // The master's own statuses, as when its agent returns, say nothing of that.
+        let last = self.statuses.iter().rfind(|status| status.is_about_size());
+        self.state() == TaskState::Running
+            && last.is_some_and(|status| status.reason == Some(Reason::PausedForMemory))
     }
 }
 

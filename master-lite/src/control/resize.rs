@@ -10,6 +10,7 @@ use super::submit::{LEAST_MEM, LEAST_MILLICPUS};
 use super::{Target, resolve};
 use crate::auth::{Action, Caller, Owned};
 use crate::cluster::{Cluster, Host, Task};
+use crate::jobs::sizing::Lack;
 use crate::jobs::{Item, Job, Spec, placement, sizing};
 use crate::sizes::{Wanted, reshaped};
 use crate::state::State;
@@ -129,7 +130,8 @@ fn resize_task(
     let host = host.ok_or("its agent is not known")?;
     let free =
         (&host.ledger.total - &host.ledger.allocated).allocatable_to(&task.desired.task.role);
-    let resources = reshaped(held, size, &(free + &(&task.allocated - held)));
+    let within_charge = reshaped(held, size, &(&task.allocated - held));
+    let resources = reshaped(&within_charge, size, &free);
     if resources.size() != size {
         return Err(format!(
             "there is no room: with what is free on {} it could have {}",
@@ -150,7 +152,7 @@ pub fn wait_of(cluster: &Cluster, target: Target) -> Option<Wait> {
         Target::Task(task) => wait_for_agent(cluster, task),
         Target::Job(job, only) => running(cluster, job, only).find_map(|(item, task)| {
             let host = cluster.host(task.agent.as_str())?;
-            wait_for_room(job, item, task, host).or_else(|| wait_for_agent(cluster, task))
+            wait_for_room(cluster, job, item, task, host).or_else(|| wait_for_agent(cluster, task))
         }),
     }
 }
@@ -161,6 +163,9 @@ fn wait_for_agent(cluster: &Cluster, task: &Task) -> Option<Wait> {
     let name = &host.agent.info.hostname;
     let (text, is_brief) = match task.resize_obstacle() {
         _ if host.agent.link().is_none() => (format!("the agent on {name} to reconnect"), false),
+        Some(obstacle) if task.is_paused() => {
+            (format!("{obstacle}; it is paused meanwhile"), false)
+        }
         Some(obstacle) => (obstacle.to_owned(), false),
         None if task.state() == TaskState::Running => (format!("the agent on {name}"), true),
         None if task.state() == TaskState::Killing => return None,
@@ -169,7 +174,13 @@ fn wait_for_agent(cluster: &Cluster, task: &Task) -> Option<Wait> {
     Some(Wait { text, is_brief })
 }
 
-fn wait_for_room(job: &Job, item: &Item, task: &Task, host: Host) -> Option<Wait> {
+fn wait_for_room(
+    cluster: &Cluster,
+    job: &Job,
+    item: &Item,
+    task: &Task,
+    host: Host,
+) -> Option<Wait> {
     let more = sizing::target(job, item, task) - task.allocated.size();
     if more == Size::default() {
         return None;
@@ -184,8 +195,15 @@ fn wait_for_room(job: &Job, item: &Item, task: &Task, host: Host) -> Option<Wait
         let [more, free] = [more, free].map(format);
         format!("{kind} {what}: it needs {more} more, and {name} has {free} free")
     };
+    let is_over_quota = |part: fn(Size) -> u64| {
+        sizing::lack(&job.spec, host, cluster, part(more), part) == Some(Lack::Quota)
+    };
     let (text, is_brief) = if host.agent.link().is_none() {
         (format!("the agent on {name} to reconnect"), false)
+    } else if is_over_quota(|it| it.mem_bytes) || is_over_quota(|it| it.millicpus) {
+        let role = job.spec.role();
+        let why = "is at its limit, or the rest is guaranteed to other roles (see `gleaner quota`)";
+        (format!("quota: role {role} {why}"), false)
     } else if more.mem_bytes > free.mem_bytes {
         (
             lack("memory", format_bytes, more.mem_bytes, free.mem_bytes),
@@ -197,7 +215,7 @@ fn wait_for_room(job: &Job, item: &Item, task: &Task, host: Host) -> Option<Wait
             false,
         )
     } else {
-        let why = "it is on offer to a framework, or kept by a quota";
+        let why = "it is on offer to a framework, or too little to be offered";
         (format!("an offer of what is free on {name}: {why}"), true)
     };
     let paused = if task.is_paused() {

@@ -98,7 +98,7 @@ fn with_true_cause(item: &Item, status: &Status) -> Status {
     let mut status = status.clone();
     if item.outgrown && item.phase == Phase::Running && status.state == TaskState::Killed {
         let message = format!(
-            "it needs more than {}, and its host has no room while other jobs wait for memory too",
+            "it needs more than {}, and there is no room while other jobs wait for memory too",
             format_bytes(item.peak_mem_bytes)
         );
         status.state = TaskState::Gone;

@@ -278,6 +278,15 @@ pub fn free(spec: &Spec, host: Host) -> (Size, Size) {
     (free.size(), total.size())
 }
 
+/// How much more of a host's regular resources quota lets a role have.
+pub fn within_quota(role: &str, host: Host, cluster: &Cluster) -> Size {
+    let unused = host.ledger.total.regular().allocatable_to(role) - &host.ledger.allocated;
+    let reserved = unused.size() - unused.unreserved().size();
+    // An offer counts against quota, and would be the job's were it declined.
+    let on_offer = host.ledger.offered.regular().size();
+    claims::quota_room(cluster, role) + reserved + on_offer
+}
+
 /// The reason, if the host has room that the job's role may not have.
 fn over_quota(job: &Job, item: &Item, host: Host, cluster: &Cluster) -> Option<String> {
     let (spec, role) = (&job.spec, job.spec.role());
@@ -285,12 +294,7 @@ fn over_quota(job: &Job, item: &Item, host: Host, cluster: &Cluster) -> Option<S
     if spec.revocable || !needed.fits_in(free(spec, host).0) {
         return None;
     }
-    let unused = host.ledger.total.regular().allocatable_to(role) - &host.ledger.allocated;
-    let reserved = unused.size() - unused.unreserved().size();
-    // An offer counts against quota, and would be the job's were it declined.
-    let on_offer = host.ledger.offered.regular().size();
-    let may_have = claims::quota_room(cluster, role) + reserved;
-    (!needed.fits_in(may_have + on_offer)).then(|| {
+    (!needed.fits_in(within_quota(role, host, cluster))).then(|| {
         format!(
             "quota: it needs {needed}, and role {role} is at its limit, or the rest is guaranteed to other roles; see `gleaner quota`"
         )

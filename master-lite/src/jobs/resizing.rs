@@ -1,28 +1,24 @@
 //! The job queue's resizes: bringing running items to the size that they should have.
 
+mod deadlocks;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use gleaner_protocol::ids::AgentId;
 use gleaner_protocol::resources::Resources;
 use gleaner_protocol::size::{MIB, PartialSize, Size};
-use gleaner_protocol::task::{Goal, Growth, MemoryLimit, Reason};
+use gleaner_protocol::task::{Growth, MemoryLimit, Reason};
 
 use super::framework::item_of;
 use super::{Item, Job, Phase, Queue, sizing};
 use crate::allocator::Offer;
 use crate::clock::Now;
 use crate::cluster::{Cluster, Task};
-use crate::scheduler::{Call, Operation, TaskRef, Update};
+use crate::scheduler::{Call, Operation, Update};
 use crate::sizes::{Resize, Subject, Wanted, reshaped};
 
 /// An offer of what is free comes at once. After this, there is no room.
 const OFFER_PATIENCE: Duration = Duration::from_millis(5);
-
-/// How long paused items wait for each other's memory, before one gives its own up.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// The same for guaranteed ones, while another task there runs and so may end.
-const LONG_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A job's id and an item's index.
 type Place = (String, usize);
@@ -38,6 +34,8 @@ pub struct Unsettled {
 struct Waiting {
     /// Since when it has lacked something that only an offer can bring.
     short: Option<Instant>,
+    /// What it should have had at the last look.
+    target: Size,
     paused: Option<Instant>,
 }
 
@@ -102,12 +100,7 @@ impl Queue {
             Vec::from_iter(indexes.filter(|index| only.is_none_or(|only| only == *index)))
         });
         for index in running.into_iter().flatten() {
-            // Its needs are new, so it asks for an offer again.
-            self.unsettled
-                .items
-                .entry((id.to_owned(), index))
-                .or_default()
-                .short = None;
+            self.unsettled.add(id, index);
         }
         self.search_for_line_of(id);
     }
@@ -181,7 +174,12 @@ impl Queue {
             let Some((job, item, task)) = self.resizable(cluster, place) else {
                 return false;
             };
-            if sizing::target(job, item, task).fits_in(task.allocated.size()) {
+            let target = sizing::target(job, item, task);
+            // It may now need what the queue has declined.
+            if std::mem::replace(&mut waiting.target, target) != target {
+                waiting.short = None;
+            }
+            if target.fits_in(task.allocated.size()) {
                 waiting.short = None;
             } else {
                 let role = job.spec.role().to_owned();
@@ -200,7 +198,7 @@ impl Queue {
             alarms.extend(gives_up.filter(|_| !gave_up));
             let wanted = step(job, item, task, &Resources::default(), gave_up);
             operations.extend(wanted.map(|wanted| operation(task, wanted)));
-            waiting.short.is_some()
+            waiting.short.is_some() || waiting.paused.is_some()
         });
         self.asking.requests.extend(requests);
         self.asking.set_growing(growing);
@@ -219,60 +217,6 @@ impl Queue {
         }
         alarms.extend(self.break_deadlocks(now, cluster));
         self.unsettled.alarm = alarms.into_iter().min();
-    }
-
-    /// Items that are all paused for memory would wait for each other for ever. So the smallest
-    /// is queued again, at the size that it has shown it needs. Returns when to look again.
-    fn break_deadlocks(&mut self, now: Now, cluster: &mut Cluster) -> Option<Instant> {
-        let mut rivals: BTreeMap<(&AgentId, bool), Vec<_>> = BTreeMap::new();
-        for (place, waiting) in &self.unsettled.items {
-            if let Some((since, (job, _, task))) =
-                waiting.paused.zip(self.resizable(cluster, place))
-            {
-                let worth = (!job.spec.requeue, task.allocated.size().mem_bytes);
-                let group = rivals.entry((&task.agent, job.spec.revocable)).or_default();
-                group.push((worth, since, place));
-            }
-        }
-        let (mut victims, mut alarms) = (Vec::new(), Vec::new());
-        for ((agent, revocable), paused) in rivals.into_iter().filter(|(_, it)| it.len() > 1) {
-            let host = cluster.host(agent.as_str());
-            let Some(host) = host.filter(|host| host.agent.link().is_some()) else {
-                continue;
-            };
-            let alike = || {
-                let tasks = cluster.tasks_on(host.agent);
-                tasks.filter(|task| task.allocated.has_revocable() == revocable)
-            };
-            let is_leaving = |task: &Task| task.desired.goal != Goal::Run && task.is_paused();
-            let patience = if revocable || alike().all(Task::is_paused) {
-                PATIENCE
-            } else {
-                LONG_PATIENCE
-            };
-            let due = paused.iter().map(|(_, since, _)| *since + patience).max();
-            if due > Some(now.instant) {
-                alarms.extend(due);
-            } else if !alike().any(is_leaving) {
-                victims.extend(paused.iter().min().map(|(.., place)| (*place).clone()));
-            }
-        }
-        for (id, index) in victims {
-            let outgrow = |item: &mut Item| {
-                item.outgrown = true;
-                let attempt = item.running()?;
-                Some(TaskRef {
-                    task: attempt.task.to_string(),
-                    agent: Some(attempt.agent.to_string()),
-                })
-            };
-            let changed = self.change(&id, |job| job.change(index, outgrow));
-            if let Some(task) = changed.flatten().flatten() {
-                let grace = Some(Duration::ZERO);
-                self.call(now, cluster, Call::Kill { task, grace });
-            }
-        }
-        alarms.into_iter().min()
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {

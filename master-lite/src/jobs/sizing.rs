@@ -4,8 +4,8 @@ use gleaner_protocol::features;
 use gleaner_protocol::size::{MIB, PartialSize, Size};
 use gleaner_protocol::task::{Growth, Limits, MemoryLimit, Reason};
 
-use super::{Item, Job, placement};
-use crate::cluster::{Host, Task};
+use super::{Item, Job, Spec, placement};
+use crate::cluster::{Cluster, Host, Task};
 
 const FIRST_MEM: u64 = 64 * MIB;
 const STEP: u64 = 16 * MIB;
@@ -87,4 +87,26 @@ pub fn target(job: &Job, item: &Item, task: &Task) -> Size {
         millicpus: asked.millicpus.unwrap_or(has.millicpus),
         mem_bytes: asked.mem_bytes.unwrap_or(grown),
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    Room,
+    Quota,
+}
+
+/// What keeps a running item from `more` of one `part` of its size, other than a live offer.
+pub fn lack(
+    spec: &Spec,
+    host: Host,
+    cluster: &Cluster,
+    more: u64,
+    part: fn(Size) -> u64,
+) -> Option<Lack> {
+    let free = part(placement::free(spec, host).0);
+    if !spec.revocable && part(placement::within_quota(spec.role(), host, cluster)) < more.min(free)
+    {
+        return Some(Lack::Quota);
+    }
+    (free < more).then_some(Lack::Room)
 }

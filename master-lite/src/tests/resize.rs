@@ -144,3 +144,27 @@ fn of_two_paused_jobs_the_smaller_is_queued_again_at_what_it_has_shown() {
     let waiting = world.job(&ids[0]).waiting_for;
     assert!(waiting.contains("it needs 70 MiB"), "{waiting}");
 }
+
+#[test]
+fn of_three_paused_jobs_one_gives_way_at_a_time() {
+    let mut world = with_a_pool("cpus:2;mem:192");
+    for _ in 0..3 {
+        world.start_job(None);
+    }
+    for (which, used) in [(0, 190), (1, 70), (2, 70)] {
+        world.uses(which, Reason::PausedForMemory, used);
+    }
+    let stopped = |world: &World| {
+        let is_stopped = |at: &usize| world.placed[*at].container.goal != Goal::Run;
+        Vec::from_iter((0..world.placed.len()).filter(is_stopped))
+    };
+    world.wait(5 * SECOND);
+    let [victim] = stopped(&world)[..] else {
+        panic!("not one is stopped");
+    };
+    world.report(victim, Status::new(TaskState::Killing, world.now.wall));
+    world.wait(6 * SECOND);
+    assert_eq!(stopped(&world), [victim]);
+    world.exit(victim, TaskState::Killed, 0);
+    assert!(stopped(&world).is_empty());
+}

@@ -7,6 +7,7 @@ pub fn tests() -> Vec<Test> {
     tests! {
         [Namespaces, Etcd] => followers_send_clients_to_the_leader, a_paused_former_leader_changes_nothing;
         [Cgroups, Namespaces, Etcd] => run_rides_out_the_leaders_death;
+        [Cgroups, Namespaces, Etcd, Host] => a_resize_in_flight_outlives_the_leader;
         [Namespaces, Host] => a_master_without_its_etcd_says_so_and_serves_nothing;
     }
 }
@@ -81,6 +82,27 @@ fn run_rides_out_the_leaders_death(world: &World) {
     assert_eq!(run.wait().assert_code(4).stdout, "before\nafter\n");
     assert_eq!(client(&masters, "run -- echo next").ok(), "next");
     assert_eq!(world.read("starts"), "once\n");
+}
+
+fn a_resize_in_flight_outlives_the_leader(world: &World) {
+    const MIB: u64 = 1 << 20;
+    let masters = Store::etcd(world, 1).masters(2);
+    let _agent = fleet::agent(&masters).start();
+    client(&masters, "run -d --name job --mem 100")
+        .workload("hold 50 pid job await release free stay")
+        .ok();
+    let cgroup = Cgroup::of(world.wait_for_pid("job"));
+    client(&masters, "resize job --mem 30").fails(3);
+    masters[leader(&masters)].crash();
+    world.touch("release");
+    wait_until("the new leader has released the memory", || {
+        let jobs = client(&masters, "ps --json").json();
+        ["desired", "size", "applied"]
+            .iter()
+            .all(|key| jobs[0][*key]["mem_bytes"] == 30 * MIB)
+    });
+    client(&masters, "resize job --mem 60").ok();
+    assert_eq!(cgroup.memory_limit(), Some(60 * MIB));
 }
 
 fn a_master_without_its_etcd_says_so_and_serves_nothing(world: &World) {

@@ -12,6 +12,8 @@ pub fn tests() -> Vec<Test> {
             jobs_that_wait_for_each_other_take_turns,
             later_items_start_at_the_size_that_earlier_ones_reached,
             a_paused_job_can_be_killed_gently,
+            a_paused_job_is_not_set_free_by_a_size_that_is_too_small,
+            a_job_grows_in_memory_while_it_waits_for_cpus,
             a_burst_takes_no_promised_memory_though_the_master_is_down,
             a_size_that_is_too_small_ends_the_growth_and_not_the_job;
     }
@@ -21,7 +23,7 @@ fn peak(job: &Value) -> u64 {
     job["peak_mem_bytes"].as_u64().unwrap_or(0) / MIB
 }
 
-fn is_paused(job: &Value) -> bool {
+pub(super) fn is_paused(job: &Value) -> bool {
     job["resize_waits_for"]
         .as_str()
         .is_some_and(|why| why.contains("it is paused"))
@@ -135,4 +137,35 @@ fn a_burst_takes_no_promised_memory_though_the_master_is_down(world: &World) {
     run.wait_for_stderr("it is paused until then");
     world.touch("end");
     run.wait().assert_code(0);
+}
+
+fn a_paused_job_is_not_set_free_by_a_size_that_is_too_small(world: &World) {
+    let up = roomy(world.up()).start();
+    start(world, &up, "neighbour", "--mem 440", ["", "stay"]);
+    let pid = start(world, &up, "job", "", ["", "grow 200 10 touch fed stay"]);
+    up.wait_for_job("job", "is paused", is_paused);
+    up.client("resize job --mem 8").fails(3);
+    up.wait_for_job("job", "is still paused", is_paused);
+    assert!(is_frozen(pid) && !world.path("fed").exists());
+
+    up.client("resize neighbour --mem 100").ok();
+    up.client("resize job --mem 300").ok();
+    world.wait_for_file("fed");
+    assert_eq!(limit(pid), 300);
+}
+
+fn a_job_grows_in_memory_while_it_waits_for_cpus(world: &World) {
+    let up = roomy(world.up()).start();
+    start(world, &up, "neighbour", "--cpus 1 --mem 32", ["", "stay"]);
+    start(
+        world,
+        &up,
+        "job",
+        "",
+        ["", "await go grow 160 10 touch fed stay"],
+    );
+    up.client("resize job --cpus 2").fails(3);
+    world.touch("go");
+    world.wait_for_file("fed");
+    up.wait_for_job("job", "has grown", |job| sizes(job)[2] > 160);
 }

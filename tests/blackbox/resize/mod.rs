@@ -5,6 +5,7 @@ mod growth;
 mod kernel;
 mod operation;
 mod redis;
+mod roles;
 
 use crate::harness::prelude::*;
 use crate::mesos::client::{Kind, Scheduler};
@@ -18,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         kernel::tests,
         operation::tests,
         redis::tests,
+        roles::tests,
     ];
     parts.iter().flat_map(|tests| tests()).collect()
 }
