@@ -129,6 +129,7 @@ impl Both {
     ) -> Result<Self> {
         agent.secrets.push(master.state_dir.clone());
         agent.secrets.extend(master.credentials.clone());
+        agent.secrets.extend(master.tls_key.clone());
         let master = gleaner_master::start(master).await?;
         agent.masters = vec![MasterAddress::Unix(master.socket().to_owned())];
         match gleaner_agent::start(agent).await {

@@ -1,6 +1,6 @@
 //! What frameworks say and hear, free of any wire format. The job queue speaks this too.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -237,6 +237,8 @@ pub struct Team {
     /// Each with the encoded `TaskInfo` that a custom executor is sent.
     pub tasks: Vec<(Launch, OsText)>,
     pub is_group: bool,
+    /// The default executor's volumes, as each task mounts them.
+    pub mounts: BTreeMap<TaskId, Resources>,
 }
 
 #[derive(Clone, Debug)]

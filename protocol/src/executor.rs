@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{ContainerId, TaskId};
+use crate::resources::Resources;
 use crate::task::{Container, Status};
 use crate::text::OsText;
 
@@ -45,6 +46,12 @@ pub struct Member {
     /// An encoded `TaskInfo`, for a custom executor.
     pub info: OsText,
     pub group: Option<Group>,
+    /// Those of the default executor's volumes that it mounts, each at its own path.
+    #[serde(default)]
+    pub executor_volumes: Resources,
+    /// The default executor's disk outside volumes, which its tasks' sandboxes share.
+    #[serde(default)]
+    pub executor_disk_bytes: u64,
 }
 
 /// A task's place among those of one LAUNCH_GROUP.

@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         [Cgroups, Namespaces] => no_task_can_write_its_cgroup_or_read_the_agents_secrets;
         [Cgroups, Namespaces, Host] =>
             a_task_has_no_capabilities_unless_the_operator_said_so,
+            a_task_inherits_no_descriptor_or_variable_of_the_daemons,
             a_sandbox_is_closed_to_other_users_tasks,
             the_agents_credential_is_hidden_from_root;
     }
@@ -70,6 +71,15 @@ fn a_task_has_no_capabilities_unless_the_operator_said_so(world: &World) {
     let trusting = world.up().switch("--privileged-root").start();
     assert_ne!(sets(&trusting, 0), NONE_AND_NO_NEW);
     assert_eq!(sets(&trusting, STRANGER), NONE_AND_NO_NEW);
+}
+
+fn a_task_inherits_no_descriptor_or_variable_of_the_daemons(world: &World) {
+    let up = world.up().env("DAEMONS_OWN", "x").start();
+    for uid in [0, STRANGER] {
+        let run = up.client("run --mem 32").uid(uid);
+        let seen = run.sh("ls /proc/$$/fd; echo ${DAEMONS_OWN-unset}").ok();
+        assert_eq!(seen, "0\n1\n2\nunset");
+    }
 }
 
 fn a_sandbox_is_closed_to_other_users_tasks(world: &World) {

@@ -9,6 +9,7 @@ use gleaner_protocol::size::format_bytes;
 use super::measure::{MOST_DEPTH, TooDeep, used_bytes};
 use crate::bell::{Wake, lock};
 use crate::node::Node;
+use crate::task::DiskBudget;
 
 /// A round is followed by a rest this many times as long, so that huge trees cost little.
 const REST_FACTOR: u32 = 200;
@@ -18,12 +19,13 @@ pub(crate) fn run(node: &Node) {
     loop {
         let began = Instant::now();
         let mut uses = BTreeMap::new();
-        for (id, holding) in node.registry.holdings_by_id() {
-            let used = measure(node, &id);
-            if let Some(why) = excess(&used, holding.disk_bytes) {
-                node.registry.stop_over_disk(&id, why);
+        for budget in node.registry.disk_budgets() {
+            let used = measure_all(node, &budget, &mut uses);
+            if let Some(why) = excess(&used, &budget) {
+                for id in budget.shares.keys() {
+                    node.registry.stop_over_disk(id, why.clone());
+                }
             }
-            uses.extend(used.ok().map(|bytes| (id, bytes)));
         }
         *lock(&node.sandbox_bytes) = uses;
         let rest = (began.elapsed() * REST_FACTOR).min(LONGEST_REST);
@@ -41,15 +43,50 @@ fn measure(node: &Node, id: &ContainerId) -> Result<u64, TooDeep> {
     Ok(used_bytes(&sandbox.dir, going_on)?.saturating_add(used_bytes(&sandbox.tmp, going_on)?))
 }
 
-/// Refuses a lower limit that would end the task. The error completes "waits for".
-pub(crate) fn check_fits(node: &Node, id: &ContainerId, limit_bytes: u64) -> Result<(), String> {
-    // It is asked again and again, so the tree is walked only when it may fit.
-    let known = lock(&node.sandbox_bytes).get(id).copied();
-    let too_much = known.filter(|bytes| *bytes > limit_bytes);
-    match too_much.or_else(|| measure(node, id).ok()) {
+/// Returns the sum, and notes each part in `uses`.
+fn measure_all(
+    node: &Node,
+    budget: &DiskBudget,
+    uses: &mut BTreeMap<ContainerId, u64>,
+) -> Result<u64, TooDeep> {
+    let mut total: u64 = 0;
+    for id in budget.shares.keys() {
+        let bytes = measure(node, id)?;
+        uses.insert(id.clone(), bytes);
+        total = total.saturating_add(bytes);
+    }
+    Ok(total)
+}
+
+fn subject(budget: &DiskBudget) -> &'static str {
+    match budget.executor_bytes {
+        Some(_) => "the sandboxes and TMPDIRs of its executor's tasks",
+        None => "its sandbox and TMPDIR",
+    }
+}
+
+/// Refuses a lower share that would end a task. The error completes "waits for".
+pub(crate) fn check_fits(node: &Node, id: &ContainerId, share_bytes: u64) -> Result<(), String> {
+    let mut budgets = node.registry.disk_budgets().into_iter();
+    let found = budgets.find(|it| it.shares.contains_key(id));
+    let mut budget = found.unwrap_or_default();
+    budget.shares.insert(id.clone(), share_bytes);
+    let limit_bytes = budget.limit_bytes();
+    if limit_bytes == 0 {
+        return Ok(());
+    }
+    // It is asked again and again, so the trees are walked only when they may fit.
+    let known = {
+        let uses = lock(&node.sandbox_bytes);
+        let each = budget.shares.keys().filter_map(|id| uses.get(id).copied());
+        each.fold(0, u64::saturating_add)
+    };
+    let too_much = (known > limit_bytes).then_some(known);
+    match too_much.or_else(|| measure_all(node, &budget, &mut BTreeMap::new()).ok()) {
         Some(bytes) if bytes <= limit_bytes => Ok(()),
         used => Err(format!(
-            "its sandbox and TMPDIR to fit in {}: they hold {}",
+            "{} to fit in {}: they hold {}",
+            subject(&budget),
             format_bytes(limit_bytes),
             used.map_or("too many levels to measure".to_owned(), format_bytes)
         )),
@@ -57,17 +94,23 @@ pub(crate) fn check_fits(node: &Node, id: &ContainerId, limit_bytes: u64) -> Res
 }
 
 /// A task that holds no disk has no limit.
-fn excess(used: &Result<u64, TooDeep>, limit_bytes: u64) -> Option<String> {
+fn excess(used: &Result<u64, TooDeep>, budget: &DiskBudget) -> Option<String> {
+    let limit_bytes = budget.limit_bytes();
     match used {
         _ if limit_bytes == 0 => None,
         Ok(bytes) if *bytes <= limit_bytes => None,
         Ok(bytes) => Some(format!(
-            "its sandbox and TMPDIR grew to {}, beyond its disk of {}",
+            "{} grew to {}, beyond {} disk of {}",
+            subject(budget),
             format_bytes(*bytes),
+            budget
+                .executor_bytes
+                .map_or("its", |_| "their and that executor's"),
             format_bytes(limit_bytes)
         )),
         Err(TooDeep) => Some(format!(
-            "its sandbox is over {MOST_DEPTH} directories deep, so its use of disk cannot be measured"
+            "{} are over {MOST_DEPTH} directories deep, so their use of disk cannot be measured",
+            subject(budget)
         )),
     }
 }

@@ -1,10 +1,11 @@
 //! From a record to a supervisor. All of it blocks.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use gleaner_isolator::{self as isolator, Account, Launch, Tier};
-use gleaner_protocol::task::{Container, Download};
+use gleaner_protocol::task::{Command, Container, Download};
 use gleaner_protocol::text::OsText;
 
 use super::admission::Room;
@@ -67,9 +68,11 @@ pub(super) fn describe(
     sandbox: &Sandbox,
 ) -> Result<Launch, String> {
     let container = &record.desired;
-    let volumes = node
-        .volumes
-        .mounts(&container.resources, &account.credentials)?;
+    let mut mounted = container.resources.clone();
+    if let Some(member) = container.as_member() {
+        mounted += &member.executor_volumes;
+    }
+    let volumes = node.volumes.mounts(&mounted, &account.credentials)?;
     Ok(Launch {
         name: container.id.to_string(),
         tier: record.tier,
@@ -130,17 +133,31 @@ pub(super) fn room(node: &Node) -> Room {
     }
 }
 
-/// Frameworks such as Toil name their executor bare, and count on the agent's `PATH` to find it.
 fn default_path(container: &Container) -> OsString {
-    let agents = container
+    let executors = container
         .as_executor()
-        .and_then(|_| std::env::var_os("PATH"));
-    let dirs = agents
-        .iter()
-        .flat_map(std::env::split_paths)
-        .filter(|dir| dir.is_absolute());
-    std::env::join_paths(dirs.chain(std::env::split_paths(DEFAULT_PATH)))
+        .and_then(|_| unusual_home(&container.task.command));
+    std::env::join_paths(std::env::split_paths(DEFAULT_PATH).chain(executors))
         .unwrap_or_else(|_| DEFAULT_PATH.into())
+}
+
+/// Frameworks such as Toil name their executor bare, and count on the agent's `PATH` to find it.
+/// This is the directory there that has the program, if no usual one does.
+fn unusual_home(command: &Command) -> Option<PathBuf> {
+    let program = command.program.as_bytes();
+    let name = match &command.argv[..] {
+        [_, flag, script] if program == b"/bin/sh" && flag.as_bytes() == b"-c" => {
+            let mut words = script.as_bytes().split(u8::is_ascii_whitespace);
+            words.find(|word| !word.is_empty() && *word != b"exec")?
+        }
+        _ => program,
+    };
+    let has_it = |dir: &PathBuf| dir.is_absolute() && dir.join(OsStr::from_bytes(name)).is_file();
+    if name.contains(&b'/') || std::env::split_paths(DEFAULT_PATH).any(|dir| has_it(&dir)) {
+        return None;
+    }
+    let agents = std::env::var_os("PATH")?;
+    std::env::split_paths(&agents).find(has_it)
 }
 
 fn command(

@@ -187,9 +187,14 @@ impl Lifecycle {
             goal,
             resources,
             limits,
+            task,
             ..
         } = container;
         let desired = &mut self.record.desired;
+        // It carries the disk of the default executor, which may have grown.
+        if desired.as_member().is_some() {
+            desired.task.part = task.part;
+        }
         if let (Some(applied), None) = (&mut self.record.applied, self.record.limits_in_force)
             && applied.generation == desired.generation
             && (&applied.resources, desired.limits) == (&resources, limits)

@@ -23,7 +23,7 @@ pub use machine::Machine;
 pub(crate) use machine::ThisMachine;
 pub use outcome::Refusal;
 pub use record::{Origin, Record};
-pub(crate) use registry::Tenant;
+pub(crate) use registry::{DiskBudget, Tenant};
 pub use registry::{Enrolled, Registry, Stage};
 pub use resize::Setback;
 pub(crate) use resize::recovered_limits;

@@ -1,6 +1,7 @@
 //! The containers that the agent knows, as the link, the sampler and QoS see them. Its lock is
 //! never held across I/O.
 
+mod budgets;
 mod tenants;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use gleaner_protocol::link::Update;
 use gleaner_protocol::task::{Container, TaskState};
 use tokio::sync::{Notify, mpsc, watch};
 
+pub(crate) use self::budgets::DiskBudget;
 pub(crate) use self::tenants::Tenant;
 use super::admission::Room;
 use super::lifecycle::Event;
@@ -295,14 +297,6 @@ impl<H> Registry<H> {
         let table = lock(&self.table);
         let live = table.entries.iter().filter(|(_, it)| it.holding.is_some());
         live.map(|(id, _)| id.clone()).collect()
-    }
-
-    pub fn holdings_by_id(&self) -> Vec<(ContainerId, Holding)> {
-        let table = lock(&self.table);
-        let entries = table.entries.iter();
-        entries
-            .filter_map(|(id, it)| Some((id.clone(), it.holding?)))
-            .collect()
     }
 
     pub fn stop_over_disk(&self, id: &ContainerId, why: String) {

@@ -144,7 +144,8 @@ pub(super) fn resize(
     let (id, holding) = (&record.desired.id, record.holding_in_resize());
     let failed = |error: &dyn std::fmt::Display| Setback::Whole(format!("its host: {error}"));
     let disk_bytes = record.after_resize(&Ok(())).holding().disk_bytes;
-    if disk_bytes != holding.disk_bytes {
+    // A task of the default executor that gives up all its disk is still limited.
+    if disk_bytes != holding.disk_bytes || disk_bytes < record.holding().disk_bytes {
         quota::check_fits(node, id, disk_bytes).map_err(Setback::Whole)?;
     }
     (node.registry.admit_growth(id, holding, room(node)))

@@ -9,6 +9,7 @@ use gleaner_protocol::executor::{Executor, Group, Member, Part};
 use gleaner_protocol::features;
 use gleaner_protocol::ids::{AgentId, ContainerId, FrameworkId, TaskId};
 use gleaner_protocol::link::{ExecutorMessage, ToAgent};
+use gleaner_protocol::resources::{Resource, Scalar};
 use gleaner_protocol::task::{Exit, Goal, Reason, Status, TaskState};
 
 use super::offers::check_unmixed;
@@ -24,6 +25,13 @@ impl Task {
 
     pub fn is_default_executor(&self) -> bool {
         self.desired.as_executor().is_some_and(|it| it.built_in)
+    }
+
+    /// What a default executor adds to the room for its tasks' sandboxes.
+    fn shared_disk_bytes(&self) -> u64 {
+        let resources = &self.desired.resources;
+        let plain = resources.filter(|it| self.is_default_executor() && it.persistence().is_none());
+        Scalar::from_thousandths(plain.quantities().get("disk")).to_bytes()
     }
 
     pub(super) fn executor_key(&self) -> (AgentId, TaskId) {
@@ -111,6 +119,9 @@ impl Cluster {
         running: Option<&Task>,
         offer: &mut Offer,
     ) -> Result<bool, String> {
+        if !team.executor.built_in {
+            give_volumes_to_executor(team, running)?;
+        }
         let executor = &mut team.executor;
         executor.launch.resources = self.identify(&executor.launch.resources, offer);
         self.check_features(&offer.agent, [features::EXECUTORS])?;
@@ -146,7 +157,7 @@ impl Cluster {
     fn start_team(
         &mut self,
         now: Now,
-        team: Team,
+        mut team: Team,
         running: Option<ContainerId>,
         revocable: bool,
         offer: &Offer,
@@ -156,6 +167,7 @@ impl Cluster {
         let parent =
             running.unwrap_or_else(|| self.start_executor(now, team.executor, revocable, offer));
         let size = u32::try_from(team.tasks.len()).unwrap_or(u32::MAX);
+        let executor_disk_bytes = self.tasks.get(&parent).map_or(0, Task::shared_disk_bytes);
         let mut first = None;
         for (index, (launch, info)) in (0..).zip(team.tasks) {
             let id = ContainerId::from_number(self.ids.draw());
@@ -167,6 +179,8 @@ impl Cluster {
                 revocable,
                 info,
                 group: team.is_group.then_some(Group { first, index, size }),
+                executor_volumes: team.mounts.remove(&launch.task_id).unwrap_or_default(),
+                executor_disk_bytes,
             };
             self.start(now, id, launch, Part::Member(Box::new(member)), offer);
         }
@@ -210,6 +224,24 @@ impl Cluster {
             for member in self.members(&executor.agent, |member| member.parent == *id) {
                 self.stop(&member, None);
             }
+        }
+    }
+
+    /// Passes on a default executor's growth. A shrink could end its tasks, so they keep what they had.
+    pub(super) fn share_executor_disk(&mut self, id: &ContainerId) {
+        let Some(executor) = self.tasks.get(id).filter(|it| it.is_default_executor()) else {
+            return;
+        };
+        let bytes = executor.shared_disk_bytes();
+        let lacks_it = |it: &Member| it.parent == *id && it.executor_disk_bytes < bytes;
+        for member in self.members(&executor.agent, lacks_it) {
+            if let Some(task) = self.tasks.edit(&member)
+                && let Part::Member(part) = &mut task.desired.task.part
+            {
+                part.executor_disk_bytes = bytes;
+                task.desired.generation = task.desired.generation.saturating_add(1);
+            }
+            self.send_desire(&member);
         }
     }
 
@@ -313,6 +345,34 @@ impl Cluster {
             );
         }
     }
+}
+
+/// A volume is mounted as a process starts, and stays so. So a custom executor holds those of its
+/// first tasks until it exits, and later tasks can name no others.
+fn give_volumes_to_executor(team: &mut Team, running: Option<&Task>) -> Result<(), String> {
+    let own = &mut team.executor.launch.resources;
+    let mut wanted: Vec<Resource> = own.iter().cloned().collect();
+    for (task, _) in &mut team.tasks {
+        let volumes = task.resources.filter(|it| it.persistence().is_some());
+        wanted.extend(volumes.iter().cloned());
+        if running.is_none() && !volumes.is_empty() {
+            task.resources -= &volumes;
+            *own = (&*own + &volumes).shared_once();
+        }
+    }
+    let held = running.map_or(&*own, |it| &it.desired.resources);
+    for volume in wanted.iter().filter(|it| it.persistence().is_some()) {
+        let place = (volume.volume_name(), volume.mount());
+        if !held
+            .iter()
+            .any(|it| (it.volume_name(), it.mount()) == place)
+        {
+            return Err(format!(
+                "its executor does not mount the {volume} in that way, and gleaner mounts volumes only as an executor starts; choose another executor_id"
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn check_same(

@@ -282,6 +282,7 @@ impl Cluster {
         }
         self.reallocate(id, allocated);
         self.send_desire(id);
+        self.share_executor_disk(id);
     }
 
     fn reallocate(&mut self, id: &ContainerId, allocated: Resources) {

@@ -1,5 +1,6 @@
 //! Tasks that name an executor, and task groups, as they are read from an ACCEPT.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gleaner_protocol::mesos::convert::{Format, resources_to_wire};
@@ -12,7 +13,7 @@ use gleaner_protocol::task::Reason;
 use gleaner_protocol::text::OsText;
 use prost::Message;
 
-use super::launch;
+use super::{launch, parent_volumes};
 use crate::auth::Caller;
 use crate::scheduler::{ExecutorLaunch, Launch, Team};
 
@@ -23,11 +24,6 @@ type Refusal = (Reason, String);
 
 fn invalid<T>(message: impl Into<String>) -> Result<T, Refusal> {
     Err((Reason::TaskInvalid, message.into()))
-}
-
-fn is_volume(resource: &v1::Resource) -> bool {
-    let disk = resource.disk.as_ref();
-    disk.is_some_and(|disk| disk.persistence.is_some())
 }
 
 pub fn lone_task(
@@ -50,6 +46,7 @@ pub fn lone_task(
         tasks: vec![handed_over(task, &executor.launch, caller)?],
         executor,
         is_group: false,
+        mounts: BTreeMap::new(),
     })
 }
 
@@ -71,11 +68,12 @@ fn read_group(group: &LaunchGroup, caller: &Caller, framework_user: &str) -> Res
     }
     let executor = executor(info, &first.agent_id, caller, framework_user)?;
     check_group_minimum(&executor.launch.resources)?;
-    let read = |task: &v1::TaskInfo| {
+    let mut mounts = BTreeMap::new();
+    let mut read = |task: &v1::TaskInfo| {
         if task.executor.as_deref().is_some_and(|own| own != info) {
             return invalid("executor differs from the group's; leave it out");
         }
-        let bare = without_cgroup_choice(task, executor.built_in)?;
+        let mut bare = without_cgroup_choice(task, executor.built_in)?;
         if !executor.built_in {
             let (launch, _) = handed_over(&bare, &executor.launch, caller)?;
             return Ok((launch, task.encode_to_vec().into()));
@@ -83,19 +81,28 @@ fn read_group(group: &LaunchGroup, caller: &Caller, framework_user: &str) -> Res
         if task.command.is_none() {
             return invalid("command is missing; a task of the default executor needs one");
         }
-        Ok((
-            launch::launch(&bare, caller, framework_user)?,
-            OsText::default(),
-        ))
+        let volumes = bare.container.as_mut();
+        let volumes = volumes.map(|it| std::mem::take(&mut it.volumes));
+        let launch = launch::launch(&bare, caller, framework_user)?;
+        let mounted = parent_volumes::resolve(
+            &volumes.unwrap_or_default(),
+            &launch.resources,
+            &executor.launch.resources,
+        )
+        .or_else(invalid)?;
+        mounts.insert(launch.task_id.clone(), mounted);
+        Ok((launch, OsText::default()))
     };
     let named = |task: &v1::TaskInfo| {
         read(task)
             .map_err(|(reason, why)| (reason, format!("task {:?}: {why}", task.task_id.value)))
     };
+    let tasks = tasks.iter().map(named).collect::<Result<_, _>>()?;
     Ok(Team {
-        tasks: tasks.iter().map(named).collect::<Result<_, _>>()?,
         executor,
+        tasks,
         is_group: true,
+        mounts,
     })
 }
 
@@ -124,9 +131,6 @@ fn without_cgroup_choice(task: &v1::TaskInfo, built_in: bool) -> Result<v1::Task
             .take_if(|it| *it == v1::LinuxInfo::default());
     }
     match shares {
-        Some(true) if built_in => invalid(
-            "gleaner does not support share_cgroups: each task of the default executor has cgroups of its own; remove it",
-        ),
         Some(false) if !built_in => invalid(
             "gleaner does not support share_cgroups: false: a custom executor's tasks run in its cgroups; remove it",
         ),
@@ -151,11 +155,6 @@ fn executor(
             return invalid("executor.command is missing; a custom executor needs one");
         }
         _ => {}
-    }
-    if built_in && info.resources.iter().any(is_volume) {
-        return invalid(
-            "the default executor has no sandbox to mount a volume in; move it to the task that uses it",
-        );
     }
     let grace = launch::duration("executor.shutdown_grace_period", info.shutdown_grace_period)
         .or_else(invalid)?;
@@ -207,11 +206,6 @@ fn handed_over(
     executor: &Launch,
     caller: &Caller,
 ) -> Result<(Launch, OsText), Refusal> {
-    if task.resources.iter().any(is_volume) {
-        return invalid(
-            "gleaner mounts volumes only as a process starts; move the task's volume to executor.resources",
-        );
-    }
     let ours = v1::TaskInfo {
         command: None,
         health_check: None,

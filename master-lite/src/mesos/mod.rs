@@ -10,6 +10,7 @@ pub mod flags;
 mod health;
 mod launch;
 pub mod operator;
+mod parent_volumes;
 mod priority;
 mod resize;
 pub mod roles;

@@ -1,10 +1,11 @@
 //! Executors, their tasks and their messages, to and from the wire.
 
-use super::convert::id;
+use super::convert::{id, resource_list};
 use super::messages::ExecutorMessage;
 use super::wire::{self, task_spec};
 use crate::executor::{Executor, Group, Member, Part};
 use crate::mesos::DecodeError;
+use crate::mesos::convert::resources_from_wire;
 
 pub(super) fn part_to_wire(part: Part) -> Option<task_spec::Part> {
     Some(match part {
@@ -21,6 +22,8 @@ pub(super) fn part_to_wire(part: Part) -> Option<task_spec::Part> {
             built_in: member.built_in,
             revocable: member.revocable,
             info: member.info.into_bytes(),
+            executor_volumes: resource_list(&member.executor_volumes),
+            executor_disk_bytes: member.executor_disk_bytes,
             group: member.group.map(|group| wire::member::Group {
                 first: group.first.to_string(),
                 index: group.index,
@@ -52,6 +55,8 @@ pub(super) fn part_from_wire(wire: Option<task_spec::Part>) -> Result<Part, Deco
             built_in: member.built_in,
             revocable: member.revocable,
             info: member.info.into(),
+            executor_volumes: resources_from_wire(&member.executor_volumes)?,
+            executor_disk_bytes: member.executor_disk_bytes,
             group: member.group.map(group).transpose()?,
         })),
     })

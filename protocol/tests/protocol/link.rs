@@ -231,6 +231,8 @@ fn executors_their_tasks_and_their_messages_survive() {
         built_in: true,
         revocable: false,
         info: "info".into(),
+        executor_volumes: "disk(a):3".parse().unwrap(),
+        executor_disk_bytes: 9,
         group: Some(Group {
             first: ContainerId::from_number(8),
             index: 1,

@@ -57,7 +57,7 @@ fn an_executor_runs_tasks(world: &World, encoding: Encoding) {
     let mut scheduler = Scheduler::speaking(encoding, &up, &framework("f", &[]));
     let (mut executor, info) = launch(world, &mut scheduler, &["e"], "say hello stay");
     assert_eq!(executor.environment["MESOS_CHECKPOINT"], "1");
-    assert!(executor.environment["PATH"].starts_with("/the/agents:/usr/local/sbin"));
+    assert!(!executor.environment["PATH"].contains("/the/agents"));
     assert_eq!(
         executor.environment["MESOS_EXECUTOR_SHUTDOWN_GRACE_PERIOD"],
         "0.5secs"
@@ -392,6 +392,7 @@ fn an_executor_takes_calls_only_with_its_token_or_from_its_user(world: &World) {
     let with_no_token = || world.command("bash").args(["-c", &script, &request]);
     assert_contains(&with_no_token().user("nobody").ok(), " 202 ");
     assert_contains(&with_no_token().uid(54_321).ok(), " 401 ");
+    assert_contains(&with_no_token().ok(), " 401 ");
 }
 
 fn a_bad_call_of_an_executor_is_refused(world: &World) {
@@ -453,8 +454,6 @@ fn a_bad_executor_is_refused(world: &World) {
     let (_, info) = launch(world, &mut scheduler, &["t"], "stay");
     let offer = scheduler.offer(Regular);
     let image = json!({"type": "DOCKER", "docker": {"image": "redis"}});
-    let mut volume = Regular.scalar("disk", 1.0);
-    volume["disk"] = json!({"persistence": {"id": "v"}});
     let changed = |id: &str, key: &str, value: Value| {
         let mut info = info.clone();
         (info["executor_id"]["value"], info[key]) = (json!(id), value);
@@ -492,7 +491,6 @@ fn a_bad_executor_is_refused(world: &World) {
             "both command and executor",
         ),
         (with("container", image), "container"),
-        (with("resources", json!([volume])), "move the task's volume"),
         (with("executor", Value::Null), "command is missing"),
     ];
     let tasks = Vec::from_iter(cases.iter().map(|(task, _)| task.clone()).enumerate().map(

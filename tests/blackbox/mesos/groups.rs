@@ -203,11 +203,12 @@ fn a_custom_executor_is_sent_a_group_whole(world: &World) {
 fn one_bad_task_refuses_its_whole_group(world: &World) {
     let up = cluster(world).start();
     let mut scheduler = Scheduler::subscribe(&up, &framework("f", &[]));
-    let shared = json!({"type": "MESOS", "linux_info": {"share_cgroups": true}});
+    let source = json!({"type": "SANDBOX_PATH", "sandbox_path": {"type": "PARENT", "path": "a"}});
+    let shared = json!({"type": "MESOS", "volumes": [{"container_path": "a", "mode": "RW", "source": source}]});
     let image = json!({"type": "MESOS", "mesos": {"image": {"type": "DOCKER", "docker": {"name": "redis"}}}});
     for (is_of_task, key, value, cause) in [
         (true, "container", image, "container"),
-        (true, "container", shared, "share_cgroups"),
+        (true, "container", shared, "no sandbox to share"),
         (
             true,
             "limits",

@@ -2,13 +2,14 @@
 
 pub mod client;
 mod commands;
-mod executor_client;
+pub mod executor_client;
 mod executors;
-mod groups;
+pub mod groups;
 mod http;
 mod offers;
 mod operator;
 mod pymesos;
+mod sandboxes;
 mod tasks;
 
 use crate::harness::prelude::*;
@@ -22,6 +23,7 @@ pub fn tests() -> Vec<Test> {
         offers::tests,
         operator::tests,
         pymesos::tests,
+        sandboxes::tests,
         tasks::tests,
     ];
     files.into_iter().flat_map(|tests| tests()).collect()

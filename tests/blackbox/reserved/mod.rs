@@ -1,6 +1,7 @@
 //! Reservations and volumes: by offer operation, by the operator API and on the command line.
 
 mod commands;
+mod executors;
 mod frameworks;
 mod keeping;
 mod mounting;
@@ -12,6 +13,7 @@ use crate::mesos::client::*;
 pub fn tests() -> Vec<Test> {
     let files = [
         commands::tests,
+        executors::tests,
         frameworks::tests,
         keeping::tests,
         mounting::tests,

@@ -153,7 +153,8 @@ pub(crate) async fn handle(
 }
 
 /// Many executors send no token. They are known by the user that owns their socket, who could
-/// read the token from the executor's environment anyway.
+/// read the token from the executor's environment anyway. Root is no exception: its confined
+/// tasks could not, and a proxy that it runs speaks for anyone.
 async fn authenticate(
     node: &Node,
     desk: &Desk,
@@ -180,7 +181,7 @@ async fn authenticate(
     let (local, peer, agent_uid) = (connection.local, connection.peer, isolator::effective_uid());
     let look_up = || blocking(move || isolator::peer_uid(local, peer));
     match *connection.peer_uid.get_or_init(look_up).await {
-        Some(uid) if uid == agent_uid || Some(uid) == executor_uid(desk, agent_uid).await => Ok(()),
+        Some(uid) if Some(uid) == executor_uid(desk, agent_uid).await => Ok(()),
         _ => refused(
             "the caller is not the executor's user on this host; send Authorization: Bearer and its MESOS_EXECUTOR_AUTHENTICATION_TOKEN",
         ),

@@ -20,6 +20,7 @@ impl World {
             },
             tasks: tasks.iter().map(|id| (part(id), "info".into())).collect(),
             is_group: tasks.len() > 1,
+            mounts: std::collections::BTreeMap::new(),
         };
         let offers = self.offers(framework);
         let accept = Call::Accept {

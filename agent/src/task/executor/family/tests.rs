@@ -40,6 +40,8 @@ fn task(name: &str, place_in_pair: Option<u32>) -> Container {
         built_in: false,
         revocable: false,
         info: name.into(),
+        executor_volumes: Resources::default(),
+        executor_disk_bytes: 0,
         group: place_in_pair.map(|index| Group {
             first: "a".parse().unwrap(),
             index,
