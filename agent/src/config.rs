@@ -24,6 +24,8 @@ pub struct Config {
     pub masters: Vec<MasterAddress>,
     pub listen: SocketAddr,
     pub credential: Option<Credential>,
+    /// A master's refusal is only logged, and the agent goes on protecting the host.
+    pub outlasts_refusal: bool,
     pub no_auth: bool,
     pub insecure: bool,
     /// The kernel's name for the host, if unset.
@@ -95,6 +97,7 @@ impl Config {
             masters,
             listen: SocketAddr::from((Ipv4Addr::LOCALHOST, 5051)),
             credential: None,
+            outlasts_refusal: false,
             no_auth: false,
             insecure: false,
             hostname: None,

@@ -10,7 +10,9 @@ use crate::jobs::steady;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Host] => a_master_reloads_in_place_unless_its_settings_changed;
+        [Host] =>
+            a_master_reloads_in_place_unless_its_settings_changed,
+            a_reload_does_not_leave_the_state_behind;
         [Cgroups, Host] =>
             daemons_say_when_they_are_ready_and_feed_the_watchdog,
             an_agent_reloads_under_its_pid_and_keeps_its_tasks,
@@ -81,6 +83,17 @@ fn a_master_reloads_in_place_unless_its_settings_changed(world: &World) {
     master.wait_for_log("--no-auth: whoever can reach");
     master.client("ps").ok();
     assert!(starts() == 2 && master.is_running());
+}
+
+fn a_reload_does_not_leave_the_state_behind(world: &World) {
+    let file = world.write("gleaner.toml", "state_dir = 'one'");
+    let plan = world.master().without("--state-dir");
+    let master = plan.flag("--config", file).start();
+    world.write("gleaner.toml", "state_dir = 'other'");
+    master.signal(Signal::SIGHUP);
+    master.wait_for_log("not reloaded: state_dir cannot change");
+    master.client("ps").ok();
+    assert!(!world.path("other").exists());
 }
 
 fn an_agent_reloads_under_its_pid_and_keeps_its_tasks(world: &World) {

@@ -31,7 +31,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// Dials the masters in turn, for ever, unless one refuses this agent.
+    /// Dials the masters in turn, for ever, unless a refusal ends this agent.
     pub async fn run(self) -> Failure {
         let masters = &self.node.config.masters;
         let mut complaints = vec![String::new(); masters.len()];
@@ -40,6 +40,10 @@ impl Link {
             for (master, last_complaint) in masters.iter().zip(&mut complaints) {
                 let dialled = Instant::now();
                 let complaint = match session::run(&self, master).await {
+                    Broken::Refused(reason) if self.node.config.outlasts_refusal => {
+                        pause = LONGEST_PAUSE;
+                        format!("the master at {master} refuses this agent: {reason}")
+                    }
                     Broken::Refused(reason) => {
                         return Failure::Refused {
                             master: master.to_string(),

@@ -7,6 +7,10 @@ use sd_notify::NotifyState;
 /// Several in each of the watchdog's periods, so that one slow round is forgiven.
 const FEEDS_PER_PERIOD: u32 = 4;
 
+pub fn is_present() -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_some()
+}
+
 pub fn ready() {
     tell(&[NotifyState::Ready]);
 }

@@ -1,9 +1,10 @@
 //! `master` and `agent` as system services: readiness, the watchdog, and reloading on SIGHUP.
 
 use std::io::IsTerminal;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use gleaner_agent::Stop;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
@@ -67,7 +68,7 @@ impl Service {
 pub async fn master(args: MasterArgs) -> Result<u8> {
     let level = args.common.log_level.into();
     let config = plan_master(args)?;
-    let settings = format!("{level} {config:?}");
+    let (settings, state_dir) = (format!("{level} {config:?}"), config.state_dir.clone());
     let mut service = Service::begin(level)?;
     // Each agent and client takes a descriptor. Failing this, the master serves fewer.
     let _ = getrlimit(Resource::RLIMIT_NOFILE)
@@ -79,7 +80,7 @@ pub async fn master(args: MasterArgs) -> Result<u8> {
         tokio::select! {
             () = manager::feed_watchdog(pulse) => {}
             failure = master.failed() => break End::Stop(Err(anyhow!(failure).context("the master failed"))),
-            reload = service.is_asked_to_reload() => match reload.then(masters_settings) {
+            reload = service.is_asked_to_reload() => match reload.then(|| masters_settings(&state_dir)) {
                 None => break End::Stop(Ok(exit::SUCCESS)),
                 // Connections are worth keeping when only the files that the settings name have changed.
                 Some(Ok(now)) if now == settings => master.reload(),
@@ -93,7 +94,10 @@ pub async fn master(args: MasterArgs) -> Result<u8> {
 
 pub async fn agent(args: AgentArgs) -> Result<u8> {
     let level = args.common.log_level.into();
-    let config = plan_agent(args)?;
+    let mut config = plan_agent(args)?;
+    // A service manager would start it again each second, and between starts nothing is taken back.
+    config.outlasts_refusal = manager::is_present();
+    let state_dir = config.state_dir.clone();
     let mut service = Service::begin(level)?;
     let mut agent = gleaner_agent::start(config).await?;
     let mut welcome_deadline = Some(tokio::time::Instant::now() + WELCOME_PATIENCE);
@@ -115,7 +119,7 @@ pub async fn agent(args: AgentArgs) -> Result<u8> {
                 }
                 Err(failure) => break End::Stop(Err(failure)),
             },
-            reload = service.is_asked_to_reload() => match reload.then(check_agents_settings) {
+            reload = service.is_asked_to_reload() => match reload.then(|| check_agents_settings(&state_dir)) {
                 None => break End::Stop(Ok(exit::SUCCESS)),
                 Some(Ok(())) => break End::StartAfresh,
                 Some(Err(problem)) => decline(&problem),
@@ -126,21 +130,32 @@ pub async fn agent(args: AgentArgs) -> Result<u8> {
 }
 
 /// As they would be if the master were started now, in a form that can be compared.
-fn masters_settings() -> Result<String> {
+fn masters_settings(state_dir: &Path) -> Result<String> {
     let Command::Master(args) = settings::parse()?.command else {
         bail!("this is no master");
     };
     let level = LevelFilter::from(args.common.log_level);
     let config = plan_master(*args)?;
+    check_unmoved(state_dir, &config.state_dir)?;
     config.check_files().map_err(|problem| anyhow!(problem))?;
     Ok(format!("{level} {config:?}"))
 }
 
-fn check_agents_settings() -> Result<()> {
+fn check_agents_settings(state_dir: &Path) -> Result<()> {
     let Command::Agent(args) = settings::parse()?.command else {
         bail!("this is no agent");
     };
-    plan_agent(*args).map(drop)
+    check_unmoved(state_dir, &plan_agent(*args)?.state_dir)
+}
+
+/// In another directory a master has no jobs, and an agent leaves its tasks unwatched.
+fn check_unmoved(old: &Path, new: &Path) -> Result<()> {
+    ensure!(
+        old == new,
+        "state_dir cannot change in a reload, since the jobs and tasks in {} would be left behind; let them end, and restart",
+        old.display()
+    );
+    Ok(())
 }
 
 fn decline(problem: &anyhow::Error) {
