@@ -5,13 +5,14 @@ use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::harness::prelude::*;
-use crate::jobs::{list, text};
+use crate::jobs::{list, steady, text};
 
 pub fn tests() -> Vec<Test> {
     tests! {
         [Host] => config_check_names_the_line_and_the_key_that_was_meant;
         [Root, Host] => each_problem_comes_with_its_cost_and_a_command;
         [Cgroups, Host] => a_running_gleaner_is_recognised;
+        [Cgroups, Host, Namespaces] => a_joined_host_is_examined_by_its_own_credential;
     }
 }
 
@@ -35,9 +36,25 @@ fn config_check_names_the_line_and_the_key_that_was_meant(world: &World) {
             "ours.toml, line 3: --sample-interval must",
         ),
         ("credentials = 'absent.json'", "absent.json"),
+        (
+            "\ntls_cert = 'x'\ntls_key = 'y'",
+            "line 2: cannot use --tls-cert",
+        ),
+        ("[network]\nintrface = 'a'", "did you mean `interface`?"),
+        ("[network]\nrisk = '5%'", "move it to [agent]"),
+        ("[agent]\ninterface = 'a'", "write [network] above it"),
+        (
+            "[service.db]\nkeepfree = 'mem:1'",
+            "did you mean `keep_free`?",
+        ),
+        (
+            "probe = 'http://ann:hunter2@web/'",
+            "\"http://web/\" will not do",
+        ),
     ] {
         assert_contains(&check(text).fails(2), expected);
     }
+    assert_contains(&check("state_dir = 'both'").fails(0), "share `state_dir`");
     assert_contains(
         &world.gleaner("config check nowhere.toml").fails(2),
         "nowhere.toml",
@@ -134,4 +151,40 @@ fn a_running_gleaner_is_recognised(world: &World) {
         first(&examine(world, as_agent, &listen, ""), "master")["level"],
         "ok"
     );
+}
+
+fn a_joined_host_is_examined_by_its_own_credential(world: &World) {
+    world.isolate_network();
+    let master = world.master().flag("--listen", "127.0.0.1:5050").start();
+    let plan = steady(master.agent())
+        .without("--master")
+        .flag("--hostname", "worker")
+        .flag("--listen", "127.0.0.1:5051");
+    let token = master
+        .client("token create --address 127.0.0.2 --uses 2")
+        .ok();
+    let join = world.gleaner("join --state-dir").arg(plan.state_dir());
+    join.input(token).ok();
+    let settings = format!("[agent]\nstate_dir = {:?}\n", plan.state_dir());
+    let examine = |more: &str| {
+        let file = world.write("gleaner.toml", format!("{settings}{more}"));
+        let doctor = world.gleaner("doctor --json --config").arg(file);
+        let output = doctor.env("GLEANER_MASTER", "").output();
+        list(&serde_json::from_str(&output.stdout).unwrap()).to_vec()
+    };
+
+    let findings = examine("");
+    assert_eq!(first(&findings, "master")["level"], "ok");
+    assert_eq!(first(&findings, "agent")["level"], "warning");
+    let agent = plan.env("NOTIFY_SOCKET", world.path("manager")).start();
+    assert!(examine("").iter().all(|it| it["check"] != "agent"));
+
+    // As a service, the agent stays to watch over its tasks.
+    master.client("token revoke worker").ok();
+    agent.wait_for_log("with a new token, or give --credential another; trying again");
+    assert_contains(text(&first(&examine(""), "master")["found"]), "was revoked");
+    agent.stop();
+
+    let findings = examine("[master]\nacls = 'absent.json'");
+    assert_eq!(first(&findings, "configuration")["level"], "error");
 }

@@ -1,5 +1,6 @@
 //! `gleaner doctor`: what this host lacks, what that costs, and the command that fixes it.
 
+mod account;
 mod kernel;
 mod neighbours;
 mod setup;
@@ -118,7 +119,12 @@ pub async fn run(args: DoctorArgs) -> Result<u8> {
         Some(PathBuf::from(SYSTEM_FILE)).filter(|file| subject.is_systems && file.exists());
     let file = args.config.or_else(check::from_environment).or(shipped);
     let mut findings = Vec::new();
-    let (master, agent) = match check::plan(file.as_deref()) {
+    // An ordinary user cannot read the system's keys and credentials.
+    let planned = match &file {
+        Some(file) if subject.is_systems == (effective_uid() == 0) => check::plan_with_files(file),
+        _ => check::plan(file.as_deref()),
+    };
+    let (master, agent) = match planned {
         Ok(planned) => {
             let found = file
                 .as_ref()

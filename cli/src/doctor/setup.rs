@@ -1,6 +1,6 @@
 //! The checks of how gleaner itself is set up: ports, permissions and the way to the master.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::MetadataExt;
@@ -11,34 +11,40 @@ use gleaner_agent::Config as AgentConfig;
 use gleaner_isolator::{effective_uid, listener_on};
 use gleaner_master::Config as MasterConfig;
 use gleaner_protocol::client::StatusRequest;
-use gleaner_protocol::dial::{Joined, MasterAddress, find_local_master};
+use gleaner_protocol::dial::{Connection, Joined, MasterAddress, find_local_master};
 use gleaner_protocol::host::node_name;
+use gleaner_protocol::link::wire::{self, link_client::LinkClient};
 use gleaner_protocol::state_dir::check_trusted;
-use nix::unistd::User;
 use tonic::Code;
 
-use super::{Finding, Subject, quoted};
+use super::{Finding, Subject, account, quoted};
 use crate::args::Access;
 use crate::client::Session;
+use crate::settings::check::SYSTEM_FILE;
 
-const MASTERS_ACCOUNT: &str = "gleaner";
 const PATIENCE: Duration = Duration::from_secs(20);
 
-pub fn ports(subject: Subject, master: &MasterConfig, agent: &AgentConfig) -> [Finding; 2] {
-    [
+pub fn ports(subject: Subject, master: &MasterConfig, agent: &AgentConfig) -> Vec<Finding> {
+    let daemons = [
         ("master", master.listen, 5050),
         ("agent", agent.listen, 5051),
-    ]
-    .map(|(daemon, mut address, usual)| {
+    ];
+    // Joining has switched this host's own master off.
+    let is_off = |daemon: &str| {
+        daemon == "master" && subject.has_units && Joined::path(&agent.state_dir).exists()
+    };
+    let running = daemons.into_iter().filter(|(daemon, ..)| !is_off(daemon));
+    let findings = running.map(|(daemon, mut address, usual)| {
         // The default was worked out for whoever asks.
         if subject.is_systems && effective_uid() != 0 && address.port() == 0 {
             address.set_port(usual);
         }
-        port(daemon, address)
-    })
+        port(subject, daemon, address)
+    });
+    findings.collect()
 }
 
-fn port(daemon: &str, address: SocketAddr) -> Finding {
+fn port(subject: Subject, daemon: &str, address: SocketAddr) -> Finding {
     const CHECK: &str = "ports";
     let number = address.port();
     if number == 0 {
@@ -46,8 +52,13 @@ fn port(daemon: &str, address: SocketAddr) -> Finding {
     }
     let ours = format!("{address}, for the {daemon},");
     let lost = format!("the {daemon} cannot start");
-    let fix =
-        format!("gleaner {daemon} --listen 127.0.0.1:PORT    # or set listen under [{daemon}]");
+    let fix = if subject.has_units {
+        format!(
+            "editor {SYSTEM_FILE} && systemctl restart gleaner-{daemon}    # set listen under [{daemon}]"
+        )
+    } else {
+        format!("gleaner {daemon} --listen 127.0.0.1:PORT    # or set listen under [{daemon}]")
+    };
     match TcpListener::bind(address) {
         Ok(_) => Finding::ok(CHECK, format!("{ours} is free")),
         Err(error) if error.kind() != ErrorKind::AddrInUse => match error.kind() {
@@ -129,28 +140,8 @@ pub fn permissions(
             fix,
         ));
     }
-    let account = User::from_name(MASTERS_ACCOUNT).ok().flatten();
-    if let Some(account) = account.filter(|_| subject.has_units) {
-        let named = [
-            &master.credentials,
-            &master.acls,
-            &master.tls_cert,
-            &master.tls_key,
-            &master.tls_ca,
-        ];
-        for path in file
-            .into_iter()
-            .chain(named.into_iter().flat_map(Option::as_deref))
-        {
-            if fs::metadata(path).is_ok_and(|found| !can_read(&account, &found)) {
-                let (found, path) = (
-                    format!("the master's account cannot read {}", path.display()),
-                    quoted(path),
-                );
-                let fix = format!("chgrp {MASTERS_ACCOUNT} {path} && chmod g+r {path}");
-                findings.push(Finding::error(CHECK, found, "the master cannot start", fix));
-            }
-        }
+    if subject.has_units && file == Some(Path::new(SYSTEM_FILE)) {
+        findings.extend(account::unreadable(master));
     }
     if findings.is_empty() {
         findings.push(Finding::ok(
@@ -159,17 +150,6 @@ pub fn permissions(
         ));
     }
     findings
-}
-
-fn can_read(account: &User, file: &Metadata) -> bool {
-    let bit = if file.uid() == account.uid.as_raw() {
-        0o400
-    } else if file.gid() == account.gid.as_raw() {
-        0o040
-    } else {
-        0o004
-    };
-    file.mode() & bit != 0
 }
 
 /// Goes the way that the flags say, or else the way that this host's agent does.
@@ -198,21 +178,42 @@ pub async fn reach(subject: Subject, access: Access, agent: &AgentConfig) -> Vec
     } else {
         subject.start("master")
     };
+    let as_agent = access.is_none() && agent.credential.is_some();
     let asking = async {
         let session = match access {
             Some(access) => Session::open(access).await?,
             None => Session::connect(addresses, agent.credential.clone()).await?,
         };
-        anyhow::Ok(session.control().status(StatusRequest {}).await)
+        if as_agent {
+            return anyhow::Ok(knock(session.connection().await?).await.map(|()| None));
+        }
+        let status = session.control().status(StatusRequest {}).await;
+        anyhow::Ok(status.map(|status| Some(status.into_inner().hosts)))
     };
     let failed = |found: String, fix: &str| vec![Finding::error(CHECK, found, LOST, fix)];
     let answers = Finding::ok(CHECK, format!("{place} answers"));
+    let absent = |found: String| {
+        let lost = "this host runs no new task and lends nothing";
+        Finding::warning("agent", found, lost, subject.start("agent"))
+    };
     let hosts = match tokio::time::timeout(PATIENCE, asking).await {
-        Ok(Ok(Ok(status))) => status.into_inner().hosts,
-        // An agent's credential is known, and good only for the link.
-        Ok(Ok(Err(refusal))) if refusal.code() == Code::PermissionDenied => return vec![answers],
+        Ok(Ok(Ok(Some(hosts)))) => hosts,
+        // The master shows an agent no hosts, so only the agent's port tells whether it runs.
+        Ok(Ok(Ok(None))) => {
+            let is_down = agent.listen.port() != 0 && TcpListener::bind(agent.listen).is_ok();
+            let down = is_down.then(|| absent(format!("no agent listens on {}", agent.listen)));
+            return [answers].into_iter().chain(down).collect();
+        }
+        // The credential is known, and not good for this.
+        Ok(Ok(Err(refusal))) if refusal.code() == Code::PermissionDenied && !as_agent => {
+            return vec![answers];
+        }
         Ok(Ok(Err(refusal))) if refusal.code() == Code::Unauthenticated => {
-            let fix = "gleaner doctor --credential FILE    # or join this host again";
+            let fix = if as_agent {
+                "gleaner join    # with a token from `gleaner token create` on the master's host"
+            } else {
+                "gleaner doctor --credential FILE    # or join this host again"
+            };
             return failed(format!("{place}: {}", refusal.message()), fix);
         }
         Ok(Ok(Err(refusal))) => return failed(format!("{place}: {}", refusal.message()), &start),
@@ -230,12 +231,17 @@ pub async fn reach(subject: Subject, access: Access, agent: &AgentConfig) -> Vec
         .find(|host| host.connected && host.hostname == name)
     {
         Some(host) => Finding::ok("agent", format!("{name} is connected: {}", host.isolation)),
-        None => Finding::warning(
-            "agent",
-            format!("no agent called {name} is connected"),
-            "this host runs no new task and lends nothing",
-            subject.start("agent"),
-        ),
+        None => absent(format!("no agent called {name} is connected")),
     };
     vec![answers, agent]
+}
+
+/// An agent's credential opens only the link. One that is closed before its greeting disturbs no agent.
+async fn knock(connection: Connection) -> Result<(), tonic::Status> {
+    let nothing = tokio_stream::empty::<wire::ToMaster>();
+    let mut link = LinkClient::new(connection);
+    match link.attach(nothing).await {
+        Err(refusal) if refusal.code() != Code::InvalidArgument => Err(refusal),
+        _ => Ok(()),
+    }
 }

@@ -8,7 +8,7 @@ use gleaner_protocol::text::{decode_saved, printable};
 
 use super::{file, variable};
 use crate::args::{AgentArgs, Cli, Command};
-use crate::terminal::print;
+use crate::terminal::{print, say};
 use crate::{UsageError, daemon, describe, exit};
 
 /// Where the packages put it.
@@ -20,8 +20,18 @@ pub fn run(named: Option<PathBuf>) -> Result<u8> {
     let path = named
         .or_else(from_environment)
         .unwrap_or(SYSTEM_FILE.into());
-    let (master, _) = plan(Some(&path)).map_err(UsageError)?;
-    (master.check_files()).map_err(|problem| UsageError(anyhow!(problem)))?;
+    let (master, agent) = plan_with_files(&path).map_err(UsageError)?;
+    let share_port = master.listen == agent.listen && master.listen.port() != 0;
+    for (key, is_shared) in [
+        ("state_dir", master.state_dir == agent.state_dir),
+        ("listen", share_port),
+    ] {
+        if is_shared {
+            say(format_args!(
+                "warning: a master and an agent that both read this file would share `{key}`, and one would not start; set it under [master] and [agent] apart"
+            ));
+        }
+    }
     print(format_args!(
         "{} is valid",
         printable(&path.to_string_lossy())
@@ -43,9 +53,7 @@ pub fn plan(path: Option<&Path>) -> Result<Configs> {
     let (Command::Master(master), Command::Agent(agent), Command::Up(up)) = commands else {
         bail!("a daemon's name gave another command");
     };
-    // The file has been read once, so it is neither endless nor large.
-    let saved = path.and_then(|path| std::fs::read(path).ok());
-    let text = decode_saved(&saved.unwrap_or_default()).unwrap_or_default();
+    let text = path.map(read_again).unwrap_or_default();
     let planned = if text.lines().any(|line| line.trim().starts_with("[up]")) {
         daemon::plan_up(*up)
     } else {
@@ -55,6 +63,19 @@ pub fn plan(path: Option<&Path>) -> Result<Configs> {
         Some(path) => anyhow!("{}", locate(path, &text, &describe(&error))),
         None => error,
     })
+}
+
+/// As `plan`, and also reads the credentials, ACLs and certificates that the file names.
+pub fn plan_with_files(path: &Path) -> Result<Configs> {
+    let (master, agent) = plan(Some(path))?;
+    (master.check_files())
+        .map_err(|problem| anyhow!("{}", locate(path, &read_again(path), &problem)))?;
+    Ok((master, agent))
+}
+
+/// The file has been read once, so it is neither endless nor large.
+fn read_again(path: &Path) -> String {
+    decode_saved(&std::fs::read(path).unwrap_or_default()).unwrap_or_default()
 }
 
 pub fn agent_args(path: Option<&Path>) -> Result<AgentArgs> {
@@ -85,7 +106,10 @@ fn locate(path: &Path, text: &str, complaint: &str) -> String {
     let line_of = |key: String| {
         let sets_it = |line: &str| {
             line.split_once('=')
-                .is_some_and(|(name, _)| as_key(name) == key)
+                .map(|(name, _)| as_key(name))
+                .is_some_and(|name| {
+                    name == key || key.strip_prefix("network_") == Some(name.as_str())
+                })
         };
         text.lines().position(sets_it)
     };
@@ -205,6 +229,10 @@ mod tests {
             (
                 "[master]\nlisten = '0.0.0.0:1'\nno_auth = true",
                 "line 3: --no-auth would",
+            ),
+            (
+                "[network]\nbandwidth = '1Gbit'",
+                "line 2: --network-bandwidth",
             ),
             (
                 "[up]\nestimator = 'fixed'",

@@ -19,6 +19,7 @@ use toml::de::{DeTable, DeValue};
 use super::{DAEMONS, Setting, check, flags_of};
 
 const MAX_BYTES: u64 = 1 << 20;
+const NETWORK_KEYS: [&str; 2] = ["interface", "bandwidth"];
 
 /// The settings of `daemon`, the weakest first.
 pub fn read(path: &Path, root: &Command, daemon: &str) -> Result<Vec<Setting>> {
@@ -189,8 +190,20 @@ impl Source<'_> {
         {
             return format!("`{key}` is not a key of [{section}]; move it to [{owner}]");
         }
-        if key.starts_with("network") && !value.is_table() {
-            return format!("unknown key `{key}`; [network] has `interface` and `bandwidth`");
+        if let Some(inner) = key.strip_prefix("network_") {
+            return self.stray(inner, "[network]", NETWORK_KEYS);
+        }
+        // These come of leaving a table's own line commented out.
+        if NETWORK_KEYS.contains(&key) {
+            return format!("`{key}` belongs to a table; write [network] above it");
+        }
+        if key == "keep_free" || key == "service" {
+            return format!(
+                "`{key}` is not a key here; give each service a table of its own, as in [service.nginx]"
+            );
+        }
+        if key == "network" {
+            return "`network` is a table; write [network], and `interface` beneath it".into();
         }
         let is_section = section.is_none() && value.is_table();
         let nearest = daemons_of(section)
@@ -214,6 +227,19 @@ impl Source<'_> {
             None => "the keys are the flags that `gleaner up --help` lists".into(),
         };
         format!("unknown {what} `{key}`; {fix}")
+    }
+
+    /// For a key that one of the small tables does not have.
+    fn stray(&self, key: &str, table: &str, keys: [&str; 2]) -> String {
+        let mut daemons = DAEMONS.into_iter();
+        if let Some(owner) = daemons.find(|daemon| self.flag(daemon, key).is_some()) {
+            return format!("`{key}` is not a key of {table}; move it to [{owner}]");
+        }
+        let [one, other] = keys;
+        match (keys.into_iter()).find(|known| strsim::jaro_winkler(key, known) > 0.8) {
+            Some(known) => format!("unknown key `{key}`; did you mean `{known}`?"),
+            None => format!("unknown key `{key}`; {table} has `{one}` and `{other}`"),
+        }
     }
 
     fn syntax_error(&self, error: &toml::de::Error) -> anyhow::Error {
@@ -242,11 +268,22 @@ impl Source<'_> {
 
     fn error_at(&self, span: Range<usize>, problem: &str) -> anyhow::Error {
         anyhow!(
-            "{}, line {}: {problem}",
+            "{}, line {}: {}",
             self.path.display(),
-            self.line_of(&span)
+            self.line_of(&span),
+            without_passwords(problem)
         )
     }
+}
+
+/// A complaint quotes the value, and ends up in the log.
+fn without_passwords(text: &str) -> String {
+    let parts = text.split("://").enumerate().map(|(index, part)| {
+        let authority = part.split(['/', ' ']).next().unwrap_or_default();
+        let at = authority.rfind('@').filter(|_| index > 0);
+        at.and_then(|at| part.get(at + 1..)).unwrap_or(part)
+    });
+    parts.collect::<Vec<_>>().join("://")
 }
 
 fn daemons_of(section: Option<&'static str>) -> impl Iterator<Item = &'static str> {
@@ -338,7 +375,7 @@ mod tests {
         assert!(
             error
                 .to_string()
-                .contains("line 2: unknown key `network_device`; [network] has")
+                .contains("line 2: unknown key `device`; [network] has")
         );
     }
 

@@ -31,7 +31,7 @@ impl Source<'_> {
                     } else if value.get_ref().is_table() {
                         format!("a name with a dot needs quotes: [service.\"{name}.{written}\"]")
                     } else {
-                        format!("unknown key `{key}`; a service has `keep_free` and `probe`")
+                        self.stray(&key, "[service.NAME]", KEYS)
                     })
                 })?;
                 let mut values = Vec::new();
