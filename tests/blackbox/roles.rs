@@ -1,5 +1,8 @@
 //! Roles, quota and weights: in the operator API, the older endpoints and the command line.
 
+use gleaner_protocol::mesos::Encoding;
+use gleaner_protocol::mesos::v1::master::Response as Answer;
+
 use crate::harness::prelude::*;
 use crate::masters::fleet::{Store, client, leader};
 use crate::mesos::client::*;
@@ -8,6 +11,7 @@ pub fn tests() -> Vec<Test> {
     tests! {
         [Host] =>
             the_three_ways_see_the_same_quota_and_weights,
+            a_limit_of_zero_has_its_value_in_protobuf,
             what_is_no_quota_or_weight_is_refused;
         [Host, Cgroups] =>
             offers_keep_to_limits_and_leave_guarantees_free,
@@ -137,6 +141,25 @@ fn the_three_ways_see_the_same_quota_and_weights(world: &World) {
         &std::fs::read_to_string(master.state_dir().join("audit.log")).unwrap(),
         "quota of c/d+e",
     );
+}
+
+fn a_limit_of_zero_has_its_value_in_protobuf(world: &World) {
+    let master = master(world);
+    master
+        .client("quota a --force --guarantee mem:8 --limit cpus:0;mem:16")
+        .ok();
+    let get_quota = |encoding: Encoding| {
+        let request = Request::post(master.address(), "/api/v1")
+            .header("Content-Type", "application/json")
+            .header("Accept", encoding.content_type())
+            .body(r#"{"type": "GET_QUOTA"}"#);
+        let bytes = request.send().bytes();
+        (encoding.decode::<Answer>(&bytes).unwrap(), bytes)
+    };
+    let (answer, bytes) = get_quota(Encoding::Protobuf);
+    assert_eq!(answer, get_quota(Encoding::Json).0);
+    let entry = b"cpus\x12\x09\x09\0\0\0\0\0\0\0\0";
+    assert!(bytes.windows(entry.len()).any(|part| part == entry));
 }
 
 fn what_is_no_quota_or_weight_is_refused(world: &World) {

@@ -12,6 +12,7 @@ mod launch;
 pub mod operator;
 mod parent_volumes;
 mod priority;
+pub mod quota_reply;
 mod resize;
 pub mod roles;
 

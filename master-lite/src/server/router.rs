@@ -7,6 +7,7 @@ use axum::http::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHE
 use axum::http::{Method, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use gleaner_protocol::joining::tokens_server::TokensServer;
+use gleaner_protocol::mesos::Encoding;
 use gleaner_protocol::mesos::v1::master;
 use tokio::sync::watch;
 use tonic::Status;
@@ -26,7 +27,7 @@ use crate::Config;
 use crate::auth::{Action, Authenticator, Caller, Peer, Principal, Refusal};
 use crate::mesos::events::Greeting;
 use crate::mesos::flags;
-use crate::mesos::{API_VERSION, operator};
+use crate::mesos::{API_VERSION, operator, quota_reply};
 use crate::tls::Tls;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -230,6 +231,13 @@ impl Router {
             hub.commit(|state, _| crate::mesos::roles::change(call, &mut state.cluster, caller))
                 .await??;
             return Ok(StatusCode::OK.into_response());
+        }
+        if call.r#type() == master::call::Type::GetQuota && encoding == Encoding::Protobuf {
+            let quota = hub
+                .read(|state, _| crate::mesos::roles::quota(&state.cluster, caller))
+                .await?;
+            let body = quota_reply::encode(quota.status);
+            return Ok(([(CONTENT_TYPE, encoding.content_type())], body).into_response());
         }
         let answer = hub
             .read(|state, _| operator::answer(&call, &state.cluster, caller))
