@@ -286,6 +286,10 @@ impl Model {
                 );
             }
         }
+        let without_offers = Self {
+            offers: Vec::new(),
+            ..self.clone()
+        };
         for standing in drf.standings() {
             let tasks = self
                 .tasks
@@ -294,7 +298,30 @@ impl Model {
             let held = sum(tasks).filter(|it| !it.shared);
             assert_eq!(standing.regular.allocated, held.regular().quantities());
             assert_eq!(standing.revocable.allocated, held.revocable().quantities());
+            for name in ["cpus", "mem"] {
+                let consumed = without_offers.consumed(&standing.role, name);
+                assert_eq!(standing.consumed.get(name), consumed, "{standing:?}");
+            }
         }
+    }
+
+    /// Once a quota has changed, no offer that is still out helps a role past a limit.
+    fn check_limits(&self) {
+        for offer in &self.offers {
+            let counted = offer.resources.regular().unreserved().quantities();
+            for role in lineage(&offer.holder.role) {
+                for (name, limit) in &self.policy(role).quota.limits {
+                    assert!(
+                        counted.get(name) == 0 || self.consumed(role, name) <= *limit,
+                        "{offer:?} keeps {role} above its limit of {name}"
+                    );
+                }
+            }
+        }
+    }
+
+    fn quotas(&self) -> Vec<crate::allocator::Quota> {
+        ROLES.iter().map(|role| self.policy(role).quota).collect()
     }
 }
 
@@ -456,6 +483,7 @@ proptest! {
         }
         let drf = &mut bench.drf;
         for step in [Step::Reserve(2, 0, false)].into_iter().chain(steps) {
+            let quotas = model.quotas();
             take(step, &mut model, drf);
             drf.allocate(bench.now);
             while let Some(action) = drf.next_action() {
@@ -468,6 +496,9 @@ proptest! {
                 }
             }
             model.check_rest(drf);
+            if model.quotas() != quotas {
+                model.check_limits();
+            }
         }
         model.tasks.iter().for_each(|task| drf.release(&task.holder, &task.agent, &task.resources));
         model.demands.keys().for_each(|framework| drf.deactivate(framework));
