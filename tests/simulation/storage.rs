@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use gleaner_master::cores::{
-    Change, Cluster, Feedback, Operation, OperationState, OperationUpdate, Principal,
+    Change, Cluster, Feedback, Operation, OperationState, OperationUpdate,
 };
 use gleaner_protocol::ids::{AgentId, VolumeId};
 use gleaner_protocol::link::{KeptVolume, ToAgent, VolumeReport, VolumeState};
@@ -155,7 +155,7 @@ pub fn meddle(stage: &Rc<Stage>, master: &mut Master, agent: &AgentId) {
             }
         };
         for change in &changes {
-            let done = cluster.request_change(now, agent, change, &Principal::Anonymous);
+            let done = cluster.request_change(now, agent, change, &crate::users::caller());
             stage.note("operator", format_args!("{change:?}: {done:?}"));
             done.ok()?;
         }

@@ -23,7 +23,7 @@ pub struct User {
     removed: bool,
 }
 
-fn caller() -> Caller {
+pub fn caller() -> Caller {
     Caller {
         principal: Principal::Anonymous,
         operator: true,

@@ -32,6 +32,7 @@ pub async fn quota(args: QuotaArgs) -> Result<u8> {
         session.once(session.control().set_quota(request)).await?;
     }
     let mut roles = fetch(&session, args.role.as_deref()).await?;
+    let is_hidden = roles.iter().any(|role| role.quota.is_none());
     let has_quota = |quota: &Quota| !quota.guarantees.is_empty() || !quota.limits.is_empty();
     roles.retain(|role| role.quota.as_ref().is_some_and(has_quota));
     if args.json {
@@ -45,6 +46,10 @@ pub async fn quota(args: QuotaArgs) -> Result<u8> {
             table.push([name, guarantee, limit, consumed]);
         }
         print(table)?;
+    } else if is_hidden {
+        say(
+            "no quota that you may see is set; get_quotas in the master's --acls says which you may",
+        );
     } else if let Some(role) = args.role {
         say(format_args!("the role {role} has no quota"));
     } else {

@@ -27,6 +27,15 @@ pub use standing::{RoleStanding, Share};
 /// Mesos's smallest offer has this many thousandths of one or the other.
 const SMALLEST_OFFER: [(&str, u64); 2] = [("cpus", 10), ("mem", 32_000)];
 
+/// For one framework, and for all those of a principal that is no operator.
+pub const MOST_ROLE_PARTS: usize = 10_000;
+
+/// The most nodes that these roles add to the role tree.
+pub fn count_parts(roles: impl IntoIterator<Item = impl AsRef<str>>) -> usize {
+    let each = roles.into_iter();
+    each.map(|role| role.as_ref().split('/').count()).sum()
+}
+
 /// A role and its ancestors, the nearest first.
 pub fn lineage(role: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(role), |role| Some(role.rsplit_once('/')?.0))

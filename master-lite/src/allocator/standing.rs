@@ -70,15 +70,30 @@ fn divide(whole: u64, claims: &[Claim]) -> Vec<u64> {
 
 const WANTING: ByKind<Lane> = [Lane::All, Lane::Lent];
 
+/// Claims that were worked out for an ancestor's, and will be asked for once more.
+type Known<'a> = HashMap<(NodeId, usize, &'a str), Claim>;
+
 /// A subtree's bounds follow from its children's as well as from its own quota.
-fn claim_of(tree: &Tree, id: NodeId, kind: usize, name: &str) -> Claim {
+fn claim_of<'a>(
+    tree: &Tree,
+    id: NodeId,
+    kind: usize,
+    name: &'a str,
+    known: &mut Known<'a>,
+) -> Claim {
+    if let Some(claim) = known.remove(&(id, kind, name)) {
+        return claim;
+    }
     let node = tree.node(id);
     let (mut least, mut most) = (0u64, 0u64);
     if node.name.is_some() {
         for child in &node.children {
-            let below = claim_of(tree, *child, kind, name);
+            let below = claim_of(tree, *child, kind, name, known);
             least = least.saturating_add(below.least);
             most = most.saturating_add(below.most.max(below.least));
+            if tree.node(*child).name.is_some() {
+                known.insert((*child, kind, name), below);
+            }
         }
     } else if node.has(WANTING[kind]) || !node.held[kind].is_empty() {
         most = u64::MAX;
@@ -108,14 +123,18 @@ pub fn standings<'a>(tree: &Tree, offers: impl Iterator<Item = &'a Offer>) -> Ve
             sum.unreserved += &load.unreserved;
         }
     }
-    let mut all = Vec::new();
+    let (mut all, mut known) = (Vec::new(), Known::new());
     let mut pending = vec![(ROOT, tree.total.clone())];
     while let Some((id, whole)) = pending.pop() {
         let children = &tree.node(id).children;
         let mut deserved = vec![ByKind::<Quantities>::default(); children.len()];
         for (kind, whole) in whole.iter().enumerate() {
-            for (name, whole) in whole.iter() {
-                let claim = |child: &NodeId| claim_of(tree, *child, kind, name);
+            for (name, _) in tree.total[kind].iter() {
+                let whole = whole.get(name);
+                if whole == 0 {
+                    continue;
+                }
+                let claim = |child: &NodeId| claim_of(tree, *child, kind, name, &mut known);
                 let claims: Vec<Claim> = children.iter().map(claim).collect();
                 for (deserved, part) in deserved.iter_mut().zip(divide(whole, &claims)) {
                     deserved[kind].increase(name, part);

@@ -102,6 +102,15 @@ pub enum Unruled {
 }
 
 impl<'a> Action<'a> {
+    /// Seeing a task or an executor, whichever it is.
+    pub fn view(task: &'a Task) -> Self {
+        if task.is_executor() {
+            Self::ViewExecutor(task.into())
+        } else {
+            Self::ViewTask(task.into())
+        }
+    }
+
     /// The list in the ACL file that governs it, and what the list's objects are matched with.
     pub fn rules(self) -> (&'static str, Option<&'a str>) {
         match self {

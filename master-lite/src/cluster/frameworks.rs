@@ -8,7 +8,7 @@ use gleaner_protocol::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Effect, Task, Timer};
-use crate::allocator::{Demand, Holder};
+use crate::allocator::{Demand, Holder, MOST_ROLE_PARTS, count_parts};
 use crate::auth::Principal;
 use crate::clock::Now;
 use crate::scheduler::{Event, FrameworkInfo, StreamId, Subscribe};
@@ -119,7 +119,10 @@ impl Cluster {
             stream,
         } = request;
         let id = id.unwrap_or_else(|| FrameworkId::from_number(self.ids.draw()));
-        if let Err(refusal) = self.check_return(&id, &owner, by_operator) {
+        let checked = self
+            .check_return(&id, &owner, by_operator)
+            .and_then(|()| self.check_owned_roles(&id, &info, &owner, by_operator));
+        if let Err(refusal) = checked {
             self.end_stream(stream, refusal);
             return None;
         }
@@ -184,6 +187,26 @@ impl Cluster {
             )),
             Standing::Subscribed | Standing::Unseen => Ok(()),
         }
+    }
+
+    /// Whether the framework `id` may have the roles of `info`, beside its owner's others.
+    pub fn check_owned_roles(
+        &self,
+        id: &FrameworkId,
+        info: &FrameworkInfo,
+        owner: &Principal,
+        by_operator: bool,
+    ) -> Result<(), String> {
+        let others = self
+            .frameworks()
+            .filter(|(other, it)| *other != id && it.owner.is(owner) && !it.is_removed());
+        let roles = others.flat_map(|(_, it)| &it.info.roles).chain(&info.roles);
+        if by_operator || count_parts(roles) <= MOST_ROLE_PARTS {
+            return Ok(());
+        }
+        Err(format!(
+            "the roles of all the frameworks of {owner} would come to more than {MOST_ROLE_PARTS} parts between slashes; use fewer roles"
+        ))
     }
 
     fn end_stream(&mut self, stream: StreamId, error: String) {

@@ -123,7 +123,7 @@ pub fn top(
             tasks: Vec::new(),
         })
         .collect();
-    let may_see = |target: &Target| caller.may(Action::ViewTask(target.owned()));
+    let may_see = |target: &Target| caller.may(target.viewing());
     for target in visible(state, caller).filter(may_see) {
         let each: Vec<Target> = match target {
             Target::Job(job, _) if job.spec.batch.is_some() => (job.running())

@@ -105,7 +105,7 @@ pub fn list(
     let mut reply = client::ListReply::default();
     let mut targets: Vec<Target> = if request.target.is_empty() {
         target::visible(state, caller)
-            .filter(|target| caller.may(Action::ViewTask(target.owned())))
+            .filter(|target| caller.may(target.viewing()))
             .collect()
     } else {
         vec![resolve(state, caller, &request.target)?]
@@ -177,6 +177,7 @@ pub fn retry(
     caller.authorize(action)?;
     caller.authorize(Action::RunAs(&job.spec.user.name))?;
     caller.authorize(Action::UseRole(job.spec.role()))?;
+    (state.queue.check_role(&job.spec)).map_err(Status::failed_precondition)?;
     caller.audit(
         action,
         format_args!("retried {exact} of {}", job.spec.owner),

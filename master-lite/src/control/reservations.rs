@@ -58,7 +58,7 @@ pub(super) fn carry_out(
     change: &Change,
 ) -> Result<Resources, Status> {
     caller.authorize_change(change, Via::Request)?;
-    let converted = cluster.request_change(now, agent, change, &caller.principal);
+    let converted = cluster.request_change(now, agent, change, caller);
     let converted = converted.map_err(|refusal| match refusal {
         Refusal::Invalid(why) => Status::invalid_argument(why),
         Refusal::Conflict(why) => Status::failed_precondition(why),

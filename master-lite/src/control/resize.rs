@@ -49,7 +49,12 @@ pub fn resize(
             resize_task(&mut state.cluster, caller, &id, size).map_err(refused)?;
         }
     }
-    caller.audit(action, format_args!("resized {exact} of {owner}"));
+    let cpus = size.millicpus.map(|it| format!("{} CPUs", format_cpus(it)));
+    let asked = Vec::from_iter(cpus.into_iter().chain(size.mem_bytes.map(format_bytes)));
+    caller.audit(
+        action,
+        format_args!("resized {exact} of {owner} to {}", asked.join(" and ")),
+    );
     Ok(exact)
 }
 

@@ -44,6 +44,14 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// What it takes to see it.
+    pub fn viewing(self) -> Action<'a> {
+        match self {
+            Self::Job(..) => Action::ViewTask(self.owned()),
+            Self::Task(task) => Action::view(task),
+        }
+    }
+
     /// Its owner can always name it, and so can whoever a rule lets act on it.
     fn is_known_to(self, caller: &Caller) -> bool {
         let it = self.owned();
@@ -53,7 +61,7 @@ impl<'a> Target<'a> {
             Action::ViewOutput(it),
         ];
         caller.principal.is(it.owner)
-            || caller.may(Action::ViewTask(it))
+            || caller.may(self.viewing())
             || others.into_iter().any(|action| caller.is_granted(action))
     }
 

@@ -233,6 +233,12 @@ pub fn destroy_volume(
     caller.authorize_change(&Change::Destroy(volume.clone().into()), Via::Request)?;
     let host = cluster.host(agent.as_str());
     if let Some(job) = host.and_then(|host| state.queue.job_needing(host, &volume)) {
+        if !caller.may(super::Target::Job(job, None).viewing()) {
+            return Err(Status::failed_precondition(format!(
+                "the volume {:?} is in use by a job that you may not see; wait for that",
+                request.name
+            )));
+        }
         return Err(Status::failed_precondition(format!(
             "the volume {:?} is in use by job {1}; wait for that, or end it with `gleaner kill {1}`",
             request.name, job.id

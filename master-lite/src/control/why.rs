@@ -10,7 +10,7 @@ use gleaner_protocol::task::TaskState;
 use tonic::Status;
 
 use super::{Target, hosts, resolve, views};
-use crate::auth::{Action, Caller};
+use crate::auth::Caller;
 use crate::clock::Now;
 use crate::cluster::{Host, Task};
 use crate::jobs::{Item, Job, placement};
@@ -55,7 +55,7 @@ pub struct Lender {
 
 pub fn gather(state: &State, now: Now, caller: &Caller, text: &str) -> Result<Case, Status> {
     let target = resolve(state, caller, text)?;
-    caller.authorize(Action::ViewTask(target.owned()))?;
+    caller.authorize(target.viewing())?;
     let subjects = match target {
         Target::Job(job, None) if job.spec.batch.is_some() => (representatives(job).into_iter())
             .map(|index| Target::Job(job, Some(index)))

@@ -9,7 +9,7 @@ use std::time::Duration;
 use gleaner_protocol::size::{PartialSize, Size};
 use gleaner_protocol::time::Timestamp;
 
-use super::Job;
+use super::{DEFAULT_ROLE, Job, Spec};
 use crate::auth::Principal;
 
 /// A job that names more is not worth comparing with others.
@@ -53,6 +53,14 @@ pub struct Place {
     mixes: bool,
 }
 
+/// Several principals may all run as `nobody`, and one may run as several users.
+fn user_of(spec: &Spec) -> String {
+    match spec.owner {
+        Principal::Remote { .. } => spec.owner.to_string(),
+        _ => spec.user.name.clone(),
+    }
+}
+
 impl Place {
     pub fn of(job: &Job) -> Option<Self> {
         let (spec, counts) = (&job.spec, job.counts());
@@ -77,11 +85,7 @@ impl Place {
         } else {
             Shape::Own(job.id.clone())
         };
-        // Several principals may all run as `nobody`, and one may run as several users.
-        let user = match spec.owner {
-            Principal::Remote { .. } => spec.owner.to_string(),
-            _ => spec.user.name.clone(),
-        };
+        let user = user_of(spec);
         let is_ready = counts.waiting > 0 && job.full_at().is_none();
         Some(Self {
             group: Group {
@@ -208,6 +212,21 @@ impl Lines {
 
     pub fn has_role(&self, role: &str) -> bool {
         self.roles.contains_key(role)
+    }
+
+    /// The named roles that the job's user would then have jobs in, if the job's own is new to them.
+    pub fn roles_with<'a>(&'a self, spec: &'a Spec) -> Option<Vec<&'a str>> {
+        let user = user_of(spec);
+        let is_in = |role: &Role| role.lines.iter().any(|line| line.contains_key(&user));
+        if self.roles.get(spec.role()).is_some_and(is_in) {
+            return None;
+        }
+        let own = self
+            .roles
+            .iter()
+            .filter(|(name, role)| *name != DEFAULT_ROLE && is_in(role));
+        let names = own.map(|(name, _)| name.as_str());
+        Some(names.chain([spec.role()]).collect())
     }
 
     pub fn is_ready(&self, role: &str) -> bool {

@@ -36,6 +36,7 @@ use self::claims::Claim;
 pub(crate) use self::holdings::Holdings;
 use self::item::Attempt;
 use self::lines::{Lines, Place};
+use crate::allocator::count_parts;
 use crate::clock::Now;
 use crate::cluster::Cluster;
 use crate::ids::IdSource;
@@ -49,6 +50,9 @@ pub const DEFAULT_ROLE: &str = "*";
 
 /// With jobs that have not ended. The queue's framework record lists them.
 const MOST_ROLES: usize = 10_000;
+
+/// So that no user can fill the role tree, or take all of [`MOST_ROLES`].
+const MOST_PARTS_FOR_ONE: usize = 1000;
 
 pub struct Queue {
     framework: FrameworkId,
@@ -182,14 +186,7 @@ impl Queue {
             return Ok(first.id.clone());
         }
         self.holdings.check(&spec)?;
-        if spec.role.is_some()
-            && !self.lines.has_role(spec.role())
-            && self.lines.roles().count() >= MOST_ROLES
-        {
-            return Err(format!(
-                "the queue has jobs in {MOST_ROLES} roles, which is the limit; use one of those, or wait"
-            ));
-        }
+        self.check_role(&spec)?;
         placement::check_fits(&spec, cluster)?;
         let id = loop {
             let id = format!("{:012x}", self.ids.draw() >> 80);
@@ -202,6 +199,25 @@ impl Queue {
         self.insert(job);
         self.changed.insert(id.clone());
         Ok(id)
+    }
+
+    /// Whether the job's role may be added to those that have jobs.
+    pub fn check_role(&self, spec: &Spec) -> Result<(), String> {
+        if spec.role.is_some()
+            && !self.lines.has_role(spec.role())
+            && self.lines.roles().count() >= MOST_ROLES
+        {
+            return Err(format!(
+                "the queue has jobs in {MOST_ROLES} roles, which is the limit; use one of those, or wait"
+            ));
+        }
+        let roles = spec.role.as_ref().and_then(|_| self.lines.roles_with(spec));
+        if roles.is_some_and(|roles| count_parts(roles) > MOST_PARTS_FOR_ONE) {
+            return Err(format!(
+                "the roles of one user's jobs may have {MOST_PARTS_FOR_ONE} parts between slashes in all; use fewer roles, or wait"
+            ));
+        }
+        Ok(())
     }
 
     /// Kills one item of a job, or all.

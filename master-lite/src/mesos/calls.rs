@@ -10,6 +10,7 @@ use gleaner_protocol::mesos::v1::{self, scheduler};
 use prost::Message;
 
 use super::{Rejection, launch};
+use crate::allocator::{MOST_ROLE_PARTS, count_parts};
 use crate::auth::{Action, Caller, Principal};
 use crate::clock::LONGEST_WAIT;
 use crate::scheduler::{
@@ -17,9 +18,6 @@ use crate::scheduler::{
 };
 
 const DEFAULT_REFUSAL: Duration = Duration::from_secs(5);
-
-/// Each is a node of the role tree.
-const MOST_ROLE_PARTS: usize = 10_000;
 
 pub fn type_of(call: &scheduler::Call) -> Result<Type, Rejection> {
     match call.r#type {
@@ -167,12 +165,7 @@ fn framework_info(info: &v1::FrameworkInfo) -> Result<FrameworkInfo, String> {
         }
         (false, role) => [role.unwrap_or("*").to_owned()].into(),
     };
-    if roles
-        .iter()
-        .map(|role| role.split('/').count())
-        .sum::<usize>()
-        > MOST_ROLE_PARTS
-    {
+    if count_parts(&roles) > MOST_ROLE_PARTS {
         return Err(format!(
             "framework_info.roles come to more than {MOST_ROLE_PARTS} parts between slashes; use fewer roles"
         ));

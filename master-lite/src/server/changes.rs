@@ -71,7 +71,7 @@ pub async fn carry_out(
         let host = cluster.find_host(request.agent.as_deref(), request.hostname.as_deref());
         let host = host.map_err(Problem::bad_request)?;
         let (agent, hostname) = (host.id.clone(), host.agent.info.hostname.clone());
-        match cluster.request_change(now, &agent, change, &caller.principal) {
+        match cluster.request_change(now, &agent, change, caller) {
             Ok(_) => {
                 caller.audit_change(change, &hostname);
                 Ok(StatusCode::ACCEPTED.into_response())

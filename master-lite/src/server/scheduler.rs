@@ -56,6 +56,11 @@ pub async fn handle(
                 id.clone(),
                 calls::update(call, caller, id, &framework.info)?,
             );
+            if let Call::Update { info, .. } = &call {
+                (state.cluster)
+                    .check_owned_roles(&id, info, &caller.principal, caller.operator)
+                    .map_err(Problem::bad_request)?;
+            }
             return state
                 .cluster
                 .call(now, &id, call)

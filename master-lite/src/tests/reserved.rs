@@ -113,7 +113,7 @@ impl World {
 
     fn request(&mut self, change: Change) -> Result<Resources, Refusal> {
         let cluster = &mut self.state.cluster;
-        let done = cluster.request_change(self.now, &agent(), &change, &ann().principal);
+        let done = cluster.request_change(self.now, &agent(), &change, &ann());
         self.step();
         done
     }

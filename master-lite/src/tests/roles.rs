@@ -303,3 +303,47 @@ fn a_new_job_finds_its_host_among_many_idle_ones() {
     world.submit(many("small", 512));
     assert_eq!(world.running("small"), 58);
 }
+
+#[test]
+fn one_user_cannot_fill_the_role_tree() {
+    let mut world = World::new();
+    let deep = |top: &str| regular_in(&format!("{top}{}", "/a".repeat(499)), named("job", 64));
+    let first = world.submit(deep("x"));
+    world.submit(deep("y"));
+    world.submit(deep("y"));
+    world.submit(named("in the default role", 64));
+    let error = world.try_submit(&ann(), deep("z")).unwrap_err();
+    assert!(error.contains("1000 parts"), "{error}");
+    world.try_submit(&user("bob", 1001), deep("z")).unwrap();
+
+    world.kill(&first);
+    world.submit(deep("z"));
+    let request = client::RetryRequest {
+        target: first,
+        ..Default::default()
+    };
+    let refusal = control::retry(&mut world.state, &ann(), &request).unwrap_err();
+    assert!(refusal.message().contains("1000 parts"));
+}
+
+#[test]
+fn a_principals_frameworks_share_one_limit_on_roles() {
+    let mut world = World::new();
+    let first = world.subscribe(None, &ann(), 1).unwrap();
+    let info = crate::scheduler::FrameworkInfo {
+        roles: (0..10_000).map(|number| format!("r{number}")).collect(),
+        ..Default::default()
+    };
+    let (cluster, second) = (
+        &world.state.cluster,
+        "second"
+            .parse::<gleaner_protocol::ids::FrameworkId>()
+            .unwrap(),
+    );
+    let may = |id, caller: Caller| {
+        let checked = cluster.check_owned_roles(id, &info, &caller.principal, caller.operator);
+        checked.is_ok()
+    };
+    assert!(may(&first, ann()) && may(&second, user("bob", 1001)));
+    assert!(!may(&second, ann()));
+}

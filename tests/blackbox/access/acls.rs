@@ -12,10 +12,13 @@ pub fn tests() -> Vec<Test> {
         [Host] =>
             the_first_matching_rule_decides_who_runs_as_whom,
             a_framework_subscribes_only_in_the_roles_that_it_is_given,
+            a_hidden_quota_is_not_said_to_be_none,
             a_bad_file_stops_a_start_and_names_its_line,
             a_reload_takes_both_files_or_neither,
             a_removed_principal_loses_its_stream_and_a_new_secret_does_not;
-        [Host, Cgroups] => seeing_reading_and_killing_are_granted_apart;
+        [Host, Cgroups] =>
+            seeing_reading_and_killing_are_granted_apart,
+            a_refusal_names_only_tasks_that_the_caller_may_see;
     }
 }
 
@@ -129,6 +132,32 @@ fn seeing_reading_and_killing_are_granted_apart(world: &World) {
         "what ann does to her own job is no operator's action"
     );
     assert!(who("audit-refused.log").contains(&"bob".into()));
+}
+
+fn a_refusal_names_only_tasks_that_the_caller_may_see(world: &World) {
+    let acls = json!({
+        "reserve_resources": [rule("bob cy", "roles", "ANY")],
+        "view_tasks": [rule("cy", "users", "ANY")],
+    });
+    let plan = steady(world.up()).flag("--resources", "cpus:2;mem:256");
+    let up = governed(world, plan, &acls);
+    let job = as_principal(&up, "ann", "run -d --cpus 1 --mem 32M")
+        .sh("exec sleep 600")
+        .ok();
+    up.wait_for_state(&job, "running");
+    let refusal = |name| as_principal(&up, name, "reserve --role web --cpus 2").fails(1);
+    assert_contains(&refusal("bob"), "a task that you may not see holds cpus:1");
+    assert_contains(&refusal("cy"), &job);
+}
+
+fn a_hidden_quota_is_not_said_to_be_none(world: &World) {
+    let acls = json!({"get_quotas": [rule("bob", "roles", "NONE")]});
+    let master = governed(world, world.master(), &acls);
+    master.client("quota web --limit cpus:1").ok();
+    assert_contains(&as_principal(&master, "ann", "quota web").ok(), "cpus 1");
+    let hidden = as_principal(&master, "bob", "quota web").output();
+    assert_eq!(hidden.stdout, "");
+    assert_contains(&hidden.stderr, "get_quotas");
 }
 
 fn a_bad_file_stops_a_start_and_names_its_line(world: &World) {

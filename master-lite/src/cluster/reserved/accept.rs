@@ -7,6 +7,7 @@ use gleaner_protocol::ids::FrameworkId;
 use gleaner_protocol::resources::Resources;
 
 use super::plan::Conversion;
+use super::requests::Asker;
 use super::{Maker, Refusal};
 use crate::allocator::Offer;
 use crate::clock::Now;
@@ -69,7 +70,7 @@ impl Cluster {
             converted,
         } = &conversion;
         // An offer has a shared volume whoever uses it.
-        self.check_unused(&offer.agent, consumed, &maker)?;
+        self.check_unused(&offer.agent, consumed, Asker::Framework(&framework))?;
         if !offer.resources.contains(consumed) {
             return Err(format!(
                 "it needs {consumed}, and the accepted offers have only {} left",

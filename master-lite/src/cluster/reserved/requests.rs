@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use gleaner_protocol::features;
-use gleaner_protocol::ids::AgentId;
+use gleaner_protocol::ids::{AgentId, FrameworkId};
 use gleaner_protocol::resources::{Resource, Resources};
 
 use super::plan::{Conversion, Planner};
 use super::{Maker, Reserved};
 use crate::allocator::Offer;
-use crate::auth::Principal;
+use crate::auth::{Action, Caller};
 use crate::clock::Now;
 use crate::cluster::{Cluster, Host, Task};
 use crate::jobs::placement::is_named;
@@ -31,6 +31,13 @@ impl Refusal {
             Self::Invalid(message) | Self::Conflict(message) => message,
         }
     }
+}
+
+/// Who is told why a change is refused.
+#[derive(Clone, Copy)]
+pub(super) enum Asker<'a> {
+    Framework(&'a FrameworkId),
+    Client(&'a Caller),
 }
 
 fn listing(items: impl IntoIterator<Item = String>) -> String {
@@ -108,9 +115,9 @@ impl Cluster {
         now: Now,
         agent: &AgentId,
         change: &Change,
-        by: &Principal,
+        by: &Caller,
     ) -> Result<Resources, Refusal> {
-        let maker = Maker::Client(by.clone());
+        let maker = Maker::Client(by.principal.clone());
         let mut free = self.unused_on(agent);
         if let (Change::Unreserve(_) | Change::Destroy(_), Some(reserved)) =
             (change, self.reserved.get(agent))
@@ -120,10 +127,10 @@ impl Cluster {
                 free.filter(|it| !it.is_converted()) + &(&reserved.resources - &self.in_use(agent));
         }
         let conversion = self.plan(agent, change, &free, &maker)?;
-        self.check_unused(agent, &conversion.consumed, &maker)
+        self.check_unused(agent, &conversion.consumed, Asker::Client(by))
             .map_err(Refusal::Conflict)?;
         if !free.contains(&conversion.consumed) {
-            let why = self.shortage(agent, &conversion.consumed, &free, &maker);
+            let why = self.shortage(agent, &conversion.consumed, &free, Asker::Client(by));
             return Err(Refusal::Conflict(why));
         }
         self.rescind_for(agent, &conversion.consumed);
@@ -191,7 +198,7 @@ impl Cluster {
         &self,
         agent: &AgentId,
         consumed: &Resources,
-        asker: &Maker,
+        asker: Asker,
     ) -> Result<(), String> {
         for volume in consumed.iter().filter(|it| it.persistence().is_some()) {
             let users = self.users_of(agent, volume);
@@ -203,12 +210,15 @@ impl Cluster {
         Ok(())
     }
 
-    /// A framework is not told the names of others' tasks.
-    fn called(&self, task: &Task, asker: &Maker) -> String {
+    /// Nobody is told the name of a task that they may not see.
+    fn called(&self, task: &Task, asker: Asker) -> String {
         let spec = &task.desired.task;
         match (asker, self.frameworks.get(&spec.framework_id)) {
-            (Maker::Framework(own), _) if *own != spec.framework_id => {
+            (Asker::Framework(own), _) if *own != spec.framework_id => {
                 "a task of another framework".into()
+            }
+            (Asker::Client(caller), _) if !caller.may(Action::view(task)) => {
+                "a task that you may not see".into()
             }
             (_, framework) => format!(
                 "task {:?} of framework {:?}",
@@ -219,13 +229,7 @@ impl Cluster {
     }
 
     /// Says who has the rest of what is `needed`.
-    fn shortage(
-        &self,
-        id: &AgentId,
-        needed: &Resources,
-        free: &Resources,
-        asker: &Maker,
-    ) -> String {
+    fn shortage(&self, id: &AgentId, needed: &Resources, free: &Resources, asker: Asker) -> String {
         let Some(host) = self.host(id.as_str()) else {
             return format!("agent {id} has gone");
         };

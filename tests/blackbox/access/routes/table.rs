@@ -170,6 +170,20 @@ fn viewing(table: &mut Table) {
     table.control("Why", with!(client::WhyRequest { target: job }), shows_job);
     let agent = table.stage.agent_id["value"].as_str().unwrap();
     table.control("Top", with!(client::HostName { name: agent }), shows_job);
+    let shows_executor = Shows(&["view_executors"], "cy-executor");
+    table.control("List", client::ListRequest::default(), shows_executor);
+    table.control(
+        "Why",
+        with!(client::WhyRequest {
+            target: "cy-executor"
+        }),
+        shows_executor,
+    );
+    table.control(
+        "Top",
+        with!(client::HostName { name: agent }),
+        shows_executor,
+    );
     table.control(
         "Status",
         client::StatusRequest {},
