@@ -13,7 +13,8 @@ pub fn tests() -> Vec<Test> {
             a_task_has_no_capabilities_unless_the_operator_said_so,
             a_task_inherits_no_descriptor_or_variable_of_the_daemons,
             a_sandbox_is_closed_to_other_users_tasks,
-            the_agents_credential_is_hidden_from_root;
+            the_agents_credential_is_hidden_from_root,
+            the_masters_own_key_is_hidden_from_root;
     }
 }
 
@@ -106,5 +107,17 @@ fn the_agents_credential_is_hidden_from_root(world: &World) {
     assert_eq!(
         reached(master.client("run --mem 32"), r#"test -s "$f""#, &paths),
         ""
+    );
+}
+
+fn the_masters_own_key_is_hidden_from_root(world: &World) {
+    let words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=own -keyout own.key -out own.crt";
+    world.command("openssl").words(words).ok();
+    let paths = ["own.crt", "own.key"].map(|name| world.path(name).display().to_string());
+    let plan = world.up().flag("--tls-cert", &paths[0]);
+    let up = plan.flag("--tls-key", &paths[1]).start();
+    assert_eq!(
+        reached(up.client("run --mem 32"), r#"test -s "$f""#, &paths),
+        paths[0]
     );
 }

@@ -437,6 +437,7 @@ fn a_bad_call_of_an_executor_is_refused(world: &World) {
         typed("text/plain"),
         typed("application/json")
             .header("Accept", "text/html")
+            .header("Authorization", &format!("Bearer {}", executor.token()))
             .body(call.to_string()),
         typed("application/json").body(vec![b' '; 5 << 20]),
     ];
