@@ -3,7 +3,7 @@
 //! Data is deleted only on the master's order. That first renames the record to
 //! `destroyed.json`, so a crash leaves either a whole volume or one that the next sweep finishes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::lchown;
@@ -14,13 +14,16 @@ use gleaner_isolator::{Credentials, VolumeMount, effective_uid};
 use gleaner_protocol::ids::VolumeId;
 use gleaner_protocol::link::{KeptVolume, VolumeReport, VolumeState};
 use gleaner_protocol::resources::{DiskSource, Resource, Resources};
+use gleaner_protocol::state_dir::check_trusted;
 
 use super::remove::remove_tree;
 use super::state::{listing, read};
-use super::{DiskError, PRIVATE, StateDir, cannot, ensure_own_dir};
+use super::{DiskError, PRIVATE, StateDir, cannot, ensure_own_dir, is_own_dir};
 use crate::bell::lock;
 
 const VOLUMES: &str = "volumes";
+/// The same on a disk that has a root of its own.
+const SHELF: &str = "gleaner-volumes";
 const RECORD: &str = "volume.json";
 const DESTROYED: &str = "destroyed.json";
 const DATA: &str = "data";
@@ -54,20 +57,41 @@ impl Volumes {
             .collect()
     }
 
-    /// The directory that holds `data`. For a disk with a root of its own, it is on that disk.
-    fn place(&self, id: &VolumeId, resource: &Resource) -> PathBuf {
-        match resource.disk.as_ref().and_then(|disk| disk.source.as_ref()) {
-            Some(
-                DiskSource::Path { root: Some(root) } | DiskSource::Mount { root: Some(root) },
-            ) => {
-                // An absolute root replaces the state directory.
-                self.dir
-                    .with_file_name("")
-                    .join(root)
-                    .join(format!("gleaner-{id}"))
-            }
-            _ => self.dir.join(id.as_str()),
+    /// The private directory that has the volumes of this disk.
+    fn shelf(&self, disk: &Resource) -> Result<PathBuf, DiskError> {
+        let source = disk.disk.as_ref().and_then(|disk| disk.source.as_ref());
+        let Some(DiskSource::Path { root: Some(root) } | DiskSource::Mount { root: Some(root) }) =
+            source
+        else {
+            return Ok(self.dir.clone());
+        };
+        // An absolute root replaces the state directory.
+        let root = self.dir.with_file_name("").join(root);
+        let shelf = root.join(SHELF);
+        // Whoever could swap a part of the path could have any directory handed over or mounted.
+        if check_trusted(&root).and(check_trusted(&shelf)).is_err() {
+            return Err(DiskError::Untrusted(format!(
+                "another user could replace {}; give the directories above it to the agent's user, and let nobody else write to them",
+                shelf.display()
+            )));
         }
+        Ok(shelf)
+    }
+
+    /// The directory that holds `data`.
+    fn place(&self, id: &VolumeId, resource: &Resource) -> Result<PathBuf, DiskError> {
+        Ok(self.shelf(resource)?.join(id.as_str()))
+    }
+
+    /// Where volumes are or may come to be, outside `volumes`. What is to be hidden must exist.
+    pub fn shelves(&self, declared: &[Resource]) -> BTreeSet<PathBuf> {
+        let kept: Vec<Resource> = lock(&self.kept).values().cloned().collect();
+        let disks = declared.iter().chain(&kept);
+        let mut shelves: BTreeSet<PathBuf> = disks.filter_map(|it| self.shelf(it).ok()).collect();
+        shelves.retain(|it| {
+            *it != self.dir && (is_own_dir(it) || ensure_own_dir(it, PRIVATE).is_ok())
+        });
+        shelves
     }
 
     pub fn keep(&self, state: &StateDir, volume: &KeptVolume) -> VolumeReport {
@@ -92,16 +116,26 @@ impl Volumes {
                 self.dir.join(other.as_str()).display()
             ));
         }
-        let (home, place) = (self.dir.join(id.as_str()), self.place(id, resource));
+        let shelf = self.shelf(resource).map_err(|error| error.to_string())?;
+        let (home, place) = (self.dir.join(id.as_str()), shelf.join(id.as_str()));
         let data = place.join(DATA);
-        if kept.get(id) == Some(resource) && data.is_dir() {
-            return Ok(data);
+        // An empty directory in its place would pass for a database that has yet to be made.
+        if kept.contains_key(id) && !data.is_dir() {
+            return Err(format!(
+                "{} is missing; mount its disk, restore it, or make it to start empty",
+                data.display()
+            ));
+        }
+        if kept.get(id) == Some(resource) {
+            let protect = |dir: &PathBuf| ensure_own_dir(dir, PRIVATE);
+            let protected = [shelf, place].iter().try_for_each(protect);
+            return protected.map(|()| data).map_err(|error| error.to_string());
         }
         if home.join(DESTROYED).exists() {
             return Err("its old data is still being deleted".into());
         }
         let make = || {
-            for dir in [&self.dir, &home, &place] {
+            for dir in [&self.dir, &home, &shelf, &place] {
                 ensure_own_dir(dir, PRIVATE)?;
                 sync(dir.parent().unwrap_or(dir))?;
             }
@@ -167,6 +201,7 @@ impl Volumes {
             None
         };
         let elsewhere = volume.map(|it| self.place(&it.id, &it.resource));
+        let elsewhere = elsewhere.transpose()?;
         let remove = |dir: &Path| remove_tree(dir).map_err(cannot("remove", dir));
         if let Some(place) = elsewhere.filter(|place| place != home) {
             remove(&place)?;
@@ -198,7 +233,8 @@ impl Volumes {
             .ok_or_else(|| {
                 format!("the agent could not make the {volume}; `gleaner volume ls` says why")
             })?;
-            let source = self.place(id, volume).join(DATA);
+            let place = self.place(id, volume).map_err(|error| error.to_string())?;
+            let source = place.join(DATA);
             if !volume.shared && !mount.read_only && effective_uid() == 0 {
                 lchown(&source, Some(user.uid), Some(user.gid))
                     .map_err(|error| cannot("hand over", &source)(error).to_string())?;

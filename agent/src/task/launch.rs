@@ -191,6 +191,8 @@ fn command(
         ("MESOS_TASK_ID", container.task.task_id.as_str().into()),
         ("MESOS_SLAVE_ID", agent_id.as_str().into()),
     ];
+    let disks = node.config.resources.as_deref().unwrap_or_default();
+    let shelves = (account.credentials.uid == 0).then(|| node.volumes.shelves(disks));
     isolator::Command {
         program: os(&command.program),
         argv: command.argv.iter().map(os).collect(),
@@ -213,6 +215,7 @@ fn command(
             .into_iter()
             .chain(&node.config.secrets)
             .filter_map(|path| std::path::absolute(path).ok())
+            .chain(shelves.into_iter().flatten())
             .collect(),
         downloads: command.downloads.iter().map(download).collect(),
         volumes: Vec::new(),

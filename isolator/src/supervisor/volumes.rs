@@ -5,13 +5,15 @@
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::stat::{Mode, mkdirat};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{self, Gid, Uid};
 use serde::{Deserialize, Serialize};
@@ -48,7 +50,8 @@ pub(super) fn mount_all(command: &Command) -> Result<(), LaunchFailure> {
     let sources: Vec<File> = sources.collect::<Result<_, _>>().map_err(failed)?;
     for (volume, source) in command.volumes.iter().zip(sources) {
         let target = command.workdir.join(&volume.target);
-        let attached = as_user(&command.user, || mount_point(&command.workdir, &target))
+        let find = || mount_point(&command.workdir, Path::new(&volume.target));
+        let attached = as_user(&command.user, find)
             .and_then(|point| Ok(bind(path_of(&source).as_ref(), path_of(&point).as_ref())?));
         attached.map_err(|cause| LaunchFailure {
             kind: LaunchFailureKind::NoDirectory,
@@ -98,14 +101,35 @@ fn prepare(volume: &VolumeMount) -> io::Result<File> {
 
 /// A missing working directory is not made: the job belongs on another host.
 fn mount_point(workdir: &Path, target: &Path) -> io::Result<File> {
-    open(workdir)?;
-    fs::create_dir_all(target)?;
-    let point = open(target)?;
+    let mut point = enter(AT_FDCWD, workdir)?;
+    for part in target.iter().map(Path::new) {
+        point = match enter(point.as_fd(), part) {
+            Err(Errno::ENOENT) => match mkdirat(&point, part, Mode::from_bits_truncate(0o777)) {
+                Ok(()) | Err(Errno::EEXIST) => enter(point.as_fd(), part)?,
+                Err(error) => return Err(error.into()),
+            },
+            entered => entered?,
+        };
+    }
     let found = fs::read_link(path_of(&point))?;
     if found == Path::new("/") || KERNEL_DIRECTORIES.iter().any(|it| found.starts_with(it)) {
         return Err(io::Error::other("it is /, or within /dev, /proc or /sys"));
     }
     Ok(point)
+}
+
+/// Follows no link such as `/proc/PID/root`, which this process may follow and its user may not.
+fn enter(from: BorrowedFd<'_>, path: &Path) -> nix::Result<File> {
+    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+    let how = OpenHow::new()
+        .flags(flags)
+        .resolve(ResolveFlag::RESOLVE_NO_MAGICLINKS);
+    let opened = match openat2(from, path, how) {
+        // An old kernel, or a container's system call filter.
+        Err(Errno::ENOSYS | Errno::EPERM) => openat(from, path, flags, Mode::empty()),
+        opened => opened,
+    };
+    opened.map(File::from)
 }
 
 /// With the user's rights to files, so that a path gains them nothing.

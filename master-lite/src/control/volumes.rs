@@ -12,7 +12,8 @@ use super::reservations::{
 };
 use crate::auth::{Action, Caller, Via};
 use crate::clock::Now;
-use crate::cluster::{Cluster, check_volumes};
+use crate::cluster::{Cluster, Host, check_volumes};
+use crate::jobs::Queue;
 use crate::jobs::placement::is_named;
 use crate::scheduler::Change;
 use crate::state::State;
@@ -222,6 +223,26 @@ pub fn locate(
     Ok(request)
 }
 
+/// Refuses the destruction of a volume that a job has, or will need.
+pub fn check_unneeded(
+    queue: &Queue,
+    caller: &Caller,
+    host: Host,
+    volume: &Resource,
+) -> Result<(), String> {
+    let Some(((_, name), job)) = volume.volume_name().zip(queue.job_needing(host, volume)) else {
+        return Ok(());
+    };
+    Err(if caller.may(super::Target::Job(job, None).viewing()) {
+        format!(
+            "the volume {name:?} is in use by job {0}; wait for that, or end it with `gleaner kill {0}`",
+            job.id
+        )
+    } else {
+        format!("the volume {name:?} is in use by a job that you may not see; wait for that")
+    })
+}
+
 pub fn destroy_volume(
     state: &mut State,
     now: Now,
@@ -231,18 +252,8 @@ pub fn destroy_volume(
     let cluster = &mut state.cluster;
     let (agent, volume) = find_volume(cluster, caller, request)?;
     caller.authorize_change(&Change::Destroy(volume.clone().into()), Via::Request)?;
-    let host = cluster.host(agent.as_str());
-    if let Some(job) = host.and_then(|host| state.queue.job_needing(host, &volume)) {
-        if !caller.may(super::Target::Job(job, None).viewing()) {
-            return Err(Status::failed_precondition(format!(
-                "the volume {:?} is in use by a job that you may not see; wait for that",
-                request.name
-            )));
-        }
-        return Err(Status::failed_precondition(format!(
-            "the volume {:?} is in use by job {1}; wait for that, or end it with `gleaner kill {1}`",
-            request.name, job.id
-        )));
+    if let Some(host) = cluster.host(agent.as_str()) {
+        check_unneeded(&state.queue, caller, host, &volume).map_err(Status::failed_precondition)?;
     }
     let view = volume_view(cluster, &agent, &volume);
     carry_out(

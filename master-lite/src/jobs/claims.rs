@@ -143,7 +143,9 @@ impl Queue {
         };
         let later: Size = cluster.tasks_on(host.agent).filter_map(overtaking).sum();
         let is_overtaken = next.is_some() && !fits(needed) && fits(needed - later - just_now);
-        is_overtaken.then(|| Scope::Host(host.id.clone()))
+        // Room is of no use to a job that waits for a volume.
+        (is_overtaken && super::volumes::obstacle(spec, host).is_none())
+            .then(|| Scope::Host(host.id.clone()))
     }
 
     /// The job has started an item, or waits no more.

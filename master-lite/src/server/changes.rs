@@ -13,6 +13,7 @@ use super::http::{self, Problem};
 use super::hub::Hub;
 use crate::auth::{Caller, Via};
 use crate::cluster::Refusal;
+use crate::control::volumes::check_unneeded;
 use crate::mesos::changes;
 use crate::scheduler::Change;
 
@@ -67,9 +68,14 @@ pub async fn carry_out(
         .check_names_itself(change)
         .map_err(Problem::bad_request)?;
     hub.commit(|state, now| {
-        let cluster = &mut state.cluster;
+        let (cluster, queue) = (&mut state.cluster, &state.queue);
         let host = cluster.find_host(request.agent.as_deref(), request.hostname.as_deref());
         let host = host.map_err(Problem::bad_request)?;
+        if let Change::Destroy(volumes) = change {
+            let needed = |it| check_unneeded(queue, caller, host, it);
+            (volumes.iter().try_for_each(needed))
+                .map_err(|why| Problem(StatusCode::CONFLICT, why))?;
+        }
         let (agent, hostname) = (host.id.clone(), host.agent.info.hostname.clone());
         match cluster.request_change(now, &agent, change, caller) {
             Ok(_) => {

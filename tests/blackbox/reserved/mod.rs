@@ -1,11 +1,13 @@
 //! Reservations and volumes: by offer operation, by the operator API and on the command line.
 
 mod commands;
+mod disks;
 mod executors;
 mod frameworks;
 mod keeping;
 mod mounting;
 mod operators;
+mod waiting;
 
 use crate::harness::prelude::*;
 use crate::mesos::client::*;
@@ -13,11 +15,13 @@ use crate::mesos::client::*;
 pub fn tests() -> Vec<Test> {
     let files = [
         commands::tests,
+        disks::tests,
         executors::tests,
         frameworks::tests,
         keeping::tests,
         mounting::tests,
         operators::tests,
+        waiting::tests,
     ];
     files.into_iter().flat_map(|tests| tests()).collect()
 }

@@ -1,6 +1,7 @@
 //! `gleaner run --volume`, and what a task sees of its volumes.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
@@ -126,6 +127,13 @@ fn a_mount_point_gains_its_user_nothing(world: &World) {
     assert_contains(&run("roots/data").fails(125), "cannot mount a volume");
     assert!(!world.path("roots/data").exists());
     assert_contains(&run("/proc").fails(125), "cannot mount a volume");
+    // The user could make this directory, but not get to it this way.
+    let open = world.path("open");
+    fs::create_dir(&open).unwrap();
+    fs::set_permissions(&open, fs::Permissions::from_mode(0o777)).unwrap();
+    let through = format!("/proc/{}/root{}/data", std::process::id(), open.display());
+    assert_contains(&run(&through).fails(125), "cannot mount a volume");
+    assert!(!open.join("data").exists());
     run("roots").ok();
     assert!(directory(&up).join("file").exists() && !world.path("roots/file").exists());
 }

@@ -213,15 +213,20 @@ impl Cluster {
     /// Nobody is told the name of a task that they may not see.
     fn called(&self, task: &Task, asker: Asker) -> String {
         let spec = &task.desired.task;
+        let (article, kind) = if task.is_executor() {
+            ("an", "executor")
+        } else {
+            ("a", "task")
+        };
         match (asker, self.frameworks.get(&spec.framework_id)) {
             (Asker::Framework(own), _) if *own != spec.framework_id => {
-                "a task of another framework".into()
+                format!("{article} {kind} of another framework")
             }
             (Asker::Client(caller), _) if !caller.may(Action::view(task)) => {
                 "a task that you may not see".into()
             }
             (_, framework) => format!(
-                "task {:?} of framework {:?}",
+                "{kind} {:?} of framework {:?}",
                 spec.task_id.as_str(),
                 framework.map_or(spec.framework_id.as_str(), |it| &it.info.name)
             ),
