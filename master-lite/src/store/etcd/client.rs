@@ -131,7 +131,9 @@ pub struct Client {
 
 /// `HOST:PORT`, `HOST` or an `http://` URL.
 pub fn endpoint(url: &str) -> Result<Endpoint, String> {
-    let refuse = |problem| format!("--etcd: {url:?} {problem}; write http://HOST:2379");
+    // What comes before an @ may be a password.
+    let shown = url.rsplit('@').next().unwrap_or_default();
+    let refuse = |problem| format!("--etcd: {shown:?} {problem}; write http://HOST:2379");
     let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
     let rest = rest.trim_end_matches('/');
     if scheme != "http" {
