@@ -76,7 +76,9 @@ fn a_queued_job_keeps_its_volume(world: &World) {
     let all = up.client("reserve --role web --cpus 2").ok();
     let job = up.client("run -d --mem 32 --volume v:data -- true").ok();
     let agent = json!({"value": reservations(&up)[0]["agent_id"]});
-    let request = json!({"agent_id": agent, "volumes": [volume("v", false)]});
+    let mut data = volume("v", false);
+    data["disk"]["persistence"]["principal"] = "ann".into();
+    let request = json!({"agent_id": agent, "volumes": [data]});
     let (status, why) = operate(&up, "DESTROY_VOLUMES", request.clone());
     assert_eq!(status, 409, "{why}");
     assert_contains(&why, &job);
@@ -84,7 +86,8 @@ fn a_queued_job_keeps_its_volume(world: &World) {
 
     up.client("unreserve").arg(&all).ok();
     up.client("wait").arg(&job).ok();
-    assert_eq!(operate(&up, "DESTROY_VOLUMES", request).0, 202);
+    let (status, why) = operate(&up, "DESTROY_VOLUMES", request);
+    assert_eq!(status, 202, "{why}");
 }
 
 fn a_job_that_waits_for_a_volume_claims_no_room(world: &World) {
