@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
 
 use gleaner_protocol::ids::ContainerId;
 use gleaner_protocol::time::Timestamp;
@@ -23,7 +22,7 @@ struct Pages {
     /// Oldest first.
     finished: VecDeque<Entry>,
     holds: BTreeMap<&'static str, String>,
-    starved: BTreeMap<Shortage, (Instant, String)>,
+    starved: BTreeMap<Shortage, String>,
     senders: BTreeSet<String>,
 }
 
@@ -122,18 +121,15 @@ impl Journal {
     /// Says that the tier gets next to none of something, or with `None` that it does again.
     pub fn starve(&self, shortage: Shortage, cause: Option<String>) {
         let starved = &mut lock(&self.0).starved;
-        let since = starved.remove(&shortage).map(|(since, _)| since);
-        if let Some(cause) = cause {
-            starved.insert(shortage, (since.unwrap_or_else(Instant::now), cause));
-        }
+        match cause {
+            Some(cause) => starved.insert(shortage, cause),
+            None => starved.remove(&shortage),
+        };
     }
 
-    /// What the tier is starved of, for how long so far, and why.
-    pub fn starvation(&self) -> Vec<(Shortage, Duration, String)> {
-        let pages = lock(&self.0);
-        (pages.starved.iter())
-            .map(|(shortage, (since, cause))| (*shortage, since.elapsed(), cause.clone()))
-            .collect()
+    /// What the tier is starved of, and why.
+    pub fn starvation(&self) -> Vec<(Shortage, String)> {
+        lock(&self.0).starved.clone().into_iter().collect()
     }
 
     /// Names the containers that send, while the tier is starved of the network.

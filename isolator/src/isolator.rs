@@ -109,7 +109,7 @@ impl Isolator {
             scope,
             repairs,
         };
-        if let Err(error) = isolator.thaw_all() {
+        if let Err(error) = isolator.thaw_all().and(isolator.end_reclaim()) {
             tracing::warn!("{error}");
         }
         Ok(isolator)

@@ -1,6 +1,8 @@
 //! Keeping a thread quick on a host that is short of CPU and memory. Each of these takes a
 //! privilege, and does nothing without it.
 
+use std::time::Duration;
+
 use nix::sys::mman::{MlockAllFlags, mlockall};
 
 /// Gives the calling thread the highest ordinary priority.
@@ -20,6 +22,14 @@ pub fn set_real_time(on: bool) {
     // SAFETY: the kernel's `sched_param` is one integer, and outlives the call. musl's wrapper
     // does nothing.
     unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority) };
+}
+
+/// The CPU time that the calling thread has used. It takes no privilege.
+pub fn thread_cpu() -> Duration {
+    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID
+        .now()
+        .map(Duration::from)
+        .unwrap_or_default()
 }
 
 /// Keeps in memory each page of the present mappings, once it has been used.

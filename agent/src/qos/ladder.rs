@@ -54,6 +54,8 @@ const CPU_TO_STOP_ON: u64 = 100;
 const ROOM_HOLD: Duration = Duration::from_secs(2);
 /// What is left may have enough once one task has gone.
 const BETWEEN_STARVED: Duration = Duration::from_secs(10);
+/// A task that leaves the disk or the link alone for this long is not waiting for it.
+const APPETITE_LASTS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Signal {
@@ -89,8 +91,8 @@ pub(super) struct Survey {
     pub members: Vec<Member>,
     /// Those that the watchdog has just chosen to page out, and why.
     pub to_page_out: Vec<(u64, String)>,
-    /// What the tier as a whole gets next to none of, for how long so far, and why.
-    pub tier_starved: Vec<(Shortage, Duration, String)>,
+    /// What the tier as a whole gets next to none of, and why.
+    pub tier_starved: Vec<(Shortage, String)>,
 }
 
 /// A revocable container.
@@ -122,6 +124,12 @@ pub(super) struct Plan {
 }
 
 #[derive(Debug)]
+struct Appetite {
+    since: Duration,
+    latest: Duration,
+}
+
+#[derive(Debug)]
 pub(super) struct Ladder {
     margin: u64,
     max_starvation: Duration,
@@ -135,6 +143,7 @@ pub(super) struct Ladder {
     growers: BTreeSet<u64>,
     writers: BTreeSet<u64>,
     starved_since: BTreeMap<u64, Duration>,
+    appetites: BTreeMap<(u64, Shortage), Appetite>,
     next_starved: Duration,
 }
 
@@ -151,6 +160,7 @@ impl Ladder {
             growers: BTreeSet::new(),
             writers: BTreeSet::new(),
             starved_since: BTreeMap::new(),
+            appetites: BTreeMap::new(),
             next_starved: Duration::ZERO,
         }
     }
@@ -312,16 +322,36 @@ impl Ladder {
                 }
             }
         }
-        let overdue = survey.tier_starved.iter().find(|it| it.1 >= limit);
-        if let Some((shortage, _, why)) = overdue.filter(|_| now >= self.next_starved) {
+        self.follow_appetites(now, survey);
+        for (shortage, why) in &survey.tier_starved {
+            let is_overdue = |it: &Borrower| {
+                let appetite = self.appetites.get(&(it.key, *shortage));
+                now >= self.next_starved && appetite.is_some_and(|it| now >= it.since + limit)
+            };
+            let overdue = working(survey).map(|it| it.borrower).filter(is_overdue);
+            if let Some(victim) = self.cheapest(overdue) {
+                plan.stop.push((victim.key, ended(*shortage, why)));
+                self.next_starved = now + BETWEEN_STARVED.min(limit);
+            }
+        }
+    }
+
+    /// Each task has a clock of its own, which runs only while it uses what the tier lacks.
+    fn follow_appetites(&mut self, now: Duration, survey: &Survey) {
+        self.appetites.retain(|(_, shortage), appetite| {
+            now < appetite.latest + APPETITE_LASTS
+                && survey.tier_starved.iter().any(|it| it.0 == *shortage)
+        });
+        for (shortage, _) in &survey.tier_starved {
             let wants_it = |member: &&Member| match shortage {
                 Shortage::Network => member.sends,
                 _ => member.uses_disk,
             };
-            let victim = (self.cheapest(working(survey).filter(wants_it).map(|it| it.borrower)))
-                .or_else(|| self.cheapest(working(survey).map(|it| it.borrower)));
-            (plan.stop).extend(victim.map(|it| (it.key, ended(*shortage, why))));
-            self.next_starved = now + BETWEEN_STARVED.min(limit);
+            for member in working(survey).filter(wants_it) {
+                let key = (member.borrower.key, *shortage);
+                let since = self.appetites.get(&key).map_or(now, |it| it.since);
+                self.appetites.insert(key, Appetite { since, latest: now });
+            }
         }
     }
 }

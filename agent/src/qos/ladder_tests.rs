@@ -154,17 +154,25 @@ fn a_break_in_starvation_starts_its_clock_again() {
 fn a_tier_starved_of_disk_loses_one_of_its_users_at_a_time() {
     let mut host = Host::new();
     host.survey.members[0].uses_disk = true;
-    let starved = |seconds| {
-        vec![(
-            Shortage::DiskIo,
-            Duration::from_secs(seconds),
-            String::new(),
-        )]
-    };
-    host.survey.tier_starved = starved(STARVATION - 1);
-    assert_eq!(host.pass(5), [""]);
-    host.survey.tier_starved = starved(STARVATION);
-    assert_eq!(host.pass(5), ["stop1", ""]);
+    host.survey.tier_starved = vec![(Shortage::DiskIo, String::new())];
+    assert_eq!(host.pass(STARVATION), [""]);
+    assert_eq!(
+        host.pass(2 * STARVATION),
+        ["stop1", ""],
+        "the other is idle"
+    );
+    host.survey.members[1].uses_disk = true;
+    assert_eq!(host.pass(STARVATION), [""], "its own time has just begun");
+    assert_eq!(host.pass(1), ["stop2", ""]);
+}
+
+#[test]
+fn swapping_that_a_victim_did_not_help_takes_no_more_until_it_is_worse() {
+    let mut host = Host::new();
+    host.strain(Signal::Swapping, 3.0);
+    assert!(!host.pass(3600).concat().contains("stop1"));
+    host.strain(Signal::Swapping, 9.0);
+    assert!(host.pass(30).concat().contains("stop1"));
 }
 
 #[test]

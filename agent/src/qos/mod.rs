@@ -15,6 +15,7 @@ pub(crate) mod settings;
 mod space;
 pub(crate) mod steward;
 mod survey;
+mod thrift;
 mod victims;
 pub(crate) mod watchdog;
 

@@ -50,6 +50,9 @@ pub(super) struct Climber {
     /// The level that is put up with, and until when.
     excuse: Option<(f64, Duration)>,
     next_excuse: Duration,
+    /// After a victim that did not help: the level that is worth another, and when the signal
+    /// was last not calm.
+    futile: Option<(f64, Duration)>,
     /// It doubles each time that a step down brings the harm back.
     descent: Duration,
     stepped_down: Option<Duration>,
@@ -65,6 +68,7 @@ impl Climber {
             level_at_start: 0.0,
             excuse: None,
             next_excuse: FIRST_EXCUSE,
+            futile: None,
             descent: FIRST_DESCENT,
             stepped_down: None,
             cause: String::new(),
@@ -79,6 +83,10 @@ impl Climber {
     pub fn follow(&mut self, now: Duration, strain: Option<&Strain>) -> Option<Rung> {
         let level = strain.map_or(0.0, |it| it.level);
         self.excuse.take_if(|(_, until)| now >= *until);
+        self.futile.take_if(|(_, seen)| now >= *seen + FIRST_EXCUSE);
+        if let Some((_, seen)) = self.futile.as_mut().filter(|_| level >= CALM) {
+            *seen = now;
+        }
         let is_harmed = level >= self.excuse.map_or(1.0, |(level, _)| level);
         if !is_harmed && level >= CALM && self.height > 0 {
             self.trend = None;
@@ -102,7 +110,9 @@ impl Climber {
 
     fn climb(&mut self, now: Duration, lasted: Duration, strain: &Strain) -> Option<Rung> {
         self.cause.clone_from(&strain.cause);
-        let Some(&(rung, after)) = self.shape.rungs.get(self.height) else {
+        let is_futile = self.futile.is_some_and(|(level, _)| strain.level < level);
+        let next = self.shape.rungs.get(self.height);
+        let Some(&(rung, after)) = next.filter(|it| it.0 != Rung::Evict || !is_futile) else {
             if self.shape.trial.is_some_and(|trial| lasted >= trial) {
                 self.judge(now, strain.level);
             }
@@ -129,6 +139,9 @@ impl Climber {
 
     fn judge(&mut self, now: Duration, level: f64) {
         if level > self.level_at_start * HELPED {
+            if self.in_force().last() == Some(Rung::Evict) {
+                self.futile = Some((level * EXCUSED, now));
+            }
             self.excuse = Some((level * EXCUSED, now + self.next_excuse));
             self.next_excuse = (self.next_excuse * 2).min(LONGEST_EXCUSE);
             (self.height, self.trend) = (0, None);

@@ -120,6 +120,11 @@ fn is_revocable(tenant: &Tenant) -> bool {
     tenant.handle.tier() == Tier::Revocable
 }
 
+/// A task with fewer busy threads than CPUs could not use its size on an empty host either.
+fn gets_too_little(millicpus: u64, size: u64, runnable_threads: impl FnOnce() -> u64) -> bool {
+    millicpus * 10 < size && millicpus * 10 < runnable_threads() * 1000
+}
+
 fn full_disk(node: &Node, tenant: &Tenant) -> Option<(String, bool)> {
     let mut dirs = tenant
         .workdir
@@ -145,7 +150,11 @@ fn snapshot(node: &Node, tenants: &[Tenant]) -> Snapshot {
     };
     Snapshot {
         containers: tenants.iter().filter(|_| is_needed).map(see).collect(),
-        signs: node.isolator.signs(),
+        signs: if is_needed {
+            node.isolator.signs()
+        } else {
+            Signs::default()
+        },
         at: Instant::now(),
     }
 }
@@ -280,9 +289,8 @@ impl Span<'_> {
         }
         let (got, size) = (self.millicpus(tenant)?, tenant.size.millicpus.max(10));
         let is_starved = tier_is_short
-            && got * 10 < size
             && self.throttled(tenant) == 0.0
-            && tenant.handle.wants_cpu();
+            && gets_too_little(got, size, || tenant.handle.runnable_threads());
         is_starved.then(|| Cause {
             shortage: Shortage::Cpu,
             text: format!(
@@ -321,5 +329,19 @@ impl Span<'_> {
             full_disk,
             is_writing: is_filling == Some(true) && grew(|it| it.written_bytes, 4096),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_thread_with_a_cpu_to_itself_is_not_starved_however_large_its_task() {
+        assert!(!gets_too_little(1000, 16_000, || 1));
+        assert!(gets_too_little(1000, 16_000, || 16));
+        assert!(gets_too_little(50, 16_000, || 1));
+        assert!(!gets_too_little(0, 1000, || 0));
+        assert!(!gets_too_little(50, 100, || 16));
     }
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use gleaner_isolator::{Container, HeadroomMeter, Strike, urgency};
 use gleaner_protocol::ids::ContainerId;
 
+use super::thrift::Thrift;
 use super::{Borrower, Correction, HeadroomPolicy, QosPolicy, Remedy, Situation, margin_for};
 use crate::bell::{Wake, lock};
 use crate::node::Node;
@@ -49,6 +50,7 @@ pub(crate) fn run(node: &Node) {
             policy,
             meter: node.isolator.headroom_meter(),
             reapers,
+            thrift: Thrift::default(),
         };
         watchdog.watch();
     });
@@ -70,6 +72,7 @@ struct Watchdog<'a> {
     policy: HeadroomPolicy,
     meter: HeadroomMeter,
     reapers: Sender<Victim>,
+    thrift: Thrift,
 }
 
 impl Watchdog<'_> {
@@ -82,7 +85,7 @@ impl Watchdog<'_> {
         rehearse();
         let locked = urgency::lock_memory();
         tracing::debug!(alarms = alarms.count(), locked, "watching the headroom");
-        let mut real_time = false;
+        let (mut real_time, mut used) = (false, urgency::thread_cpu());
         loop {
             node.pulse.beat();
             let pause = self.look().unwrap_or(WHILE_EMPTY);
@@ -90,7 +93,15 @@ impl Watchdog<'_> {
                 real_time = !real_time;
                 urgency::set_real_time(real_time);
             }
-            if node.bells.watchdog.wait(&mut alarms, pause) == Wake::Closed {
+            let before = std::mem::replace(&mut used, urgency::thread_cpu());
+            let rest = (self.thrift).spend(node.started.elapsed(), used.saturating_sub(before));
+            thread::sleep(rest);
+            if node
+                .bells
+                .watchdog
+                .wait(&mut alarms, pause.saturating_sub(rest))
+                == Wake::Closed
+            {
                 return;
             }
         }
@@ -101,22 +112,32 @@ impl Watchdog<'_> {
         let (node, woke) = (self.node, Instant::now());
         let is_worth_watching = node.registry.has_revocable();
         let allowance_bytes = node.tiers.allowance();
-        if let Some(headroom) = self.meter.read(self.policy.floor())
-            && (self.policy.is_concerned(node.started.elapsed(), headroom)
-                || allowance_bytes.is_some())
-            && !node.recent_measurement().absurd
-        {
-            self.look_closely(allowance_bytes, woke);
+        let mut until_due = Duration::MAX;
+        if let Some(headroom) = self.meter.read(self.policy.floor()) {
+            let now = node.started.elapsed();
+            let short = self.policy.is_concerned(now, headroom).then_some(headroom);
+            let step = margin_for(node.capacity.mem_bytes) / 16;
+            let wait = self.thrift.wait_to_read(now, short, step);
+            if (short.is_some() || allowance_bytes.is_some()) && !node.recent_measurement().absurd {
+                if wait.is_zero() {
+                    let cost = self.look_closely(allowance_bytes, woke);
+                    self.thrift.note_reading(now, short, cost);
+                } else {
+                    until_due = wait.max(Duration::from_millis(1));
+                }
+            }
         }
-        is_worth_watching.then(|| self.policy.next_look())
+        is_worth_watching.then(|| self.policy.next_look().min(until_due))
     }
 
-    fn look_closely(&mut self, allowance_bytes: Option<u64>, woke: Instant) {
-        let node = self.node;
+    /// Returns the CPU time that reading the containers took.
+    fn look_closely(&mut self, allowance_bytes: Option<u64>, woke: Instant) -> Duration {
+        let (node, before) = (self.node, urgency::thread_cpu());
         let tenants = node.registry.borrowers();
         let revocable = tenants.iter().filter_map(glance).collect();
+        let cost = urgency::thread_cpu().saturating_sub(before);
         let Some(headroom_bytes) = self.meter.read(self.policy.floor()) else {
-            return;
+            return cost;
         };
         let situation = Situation {
             headroom_bytes,
@@ -136,6 +157,7 @@ impl Watchdog<'_> {
             });
             node.bells.steward.ring();
         }
+        cost
     }
 
     fn carry_out(&self, tenant: &Tenant, correction: &Correction, woke: Instant) -> Duration {

@@ -11,14 +11,21 @@ use super::record::Record;
 use crate::journal::{Entry, Step, Subject};
 use crate::node::Node;
 
+const FREEZING: [Step; 2] = [Step::Freeze, Step::PageOut];
+
 pub(super) fn check(node: &Node, handle: &isolator::Container, record: &Record) -> Checked {
     let began = Timestamp::now();
-    if was_frozen(node, record, began) {
+    // A task of an executor is frozen with the executor's container.
+    let was_under = |steps: &[Step]| {
+        let counts = |entry: &Entry| held_back(entry, steps, handle.name(), handle.tier(), began);
+        !node.journal.entries(counts).is_empty()
+    };
+    if was_under(&FREEZING) {
         return Checked::Void;
     }
     match run(node, handle, record) {
         Ok(Ok(())) => Checked::Passed,
-        Ok(Err(_)) if was_frozen(node, record, began) => Checked::Void,
+        Ok(Err(_)) if was_under(&FREEZING) || was_under(&[Step::Throttle]) => Checked::Void,
         Ok(Err(why)) => Checked::Failed(why),
         Err(error) => {
             tracing::debug!("no health check of {}: {error}", record.desired.id);
@@ -57,14 +64,34 @@ fn run(
     verdict.map_err(|error| error.to_string())
 }
 
-fn was_frozen(node: &Node, record: &Record, since: Timestamp) -> bool {
-    let froze_it = |entry: &Entry| {
-        entry.step == Step::Freeze
-            && entry.until.is_none_or(|until| until >= since)
-            && match &entry.subject {
-                Subject::Tier => record.tier == Tier::Revocable,
-                Subject::Container(id) => *id == record.desired.id,
-            }
-    };
-    !node.journal.entries(froze_it).is_empty()
+fn held_back(entry: &Entry, steps: &[Step], name: &str, tier: Tier, since: Timestamp) -> bool {
+    steps.contains(&entry.step)
+        && entry.until.is_none_or(|until| until >= since)
+        && match &entry.subject {
+            Subject::Tier => tier == Tier::Revocable,
+            Subject::Container(id) => id.as_str() == name,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use gleaner_protocol::ids::ContainerId;
+
+    use super::*;
+    use crate::journal::Shortage;
+
+    #[test]
+    fn a_task_in_swap_is_frozen_and_its_neighbour_is_not() {
+        let (id, since) = (ContainerId::from_number(1), Timestamp::from_millis(5));
+        let entry = Entry {
+            subject: Subject::Container(id.clone()),
+            step: Step::PageOut,
+            shortage: Shortage::Memory,
+            since,
+            until: None,
+            cause: String::new(),
+        };
+        let is_frozen = |name: &str| held_back(&entry, &FREEZING, name, Tier::Revocable, since);
+        assert!(is_frozen(id.as_str()) && !is_frozen("another"));
+    }
 }

@@ -112,16 +112,17 @@ impl Container {
         (self.glance()?.0.working_set_bytes >= high - high / 16).then_some(high)
     }
 
-    /// Whether a thread runs or waits for a CPU just now.
-    pub fn wants_cpu(&self) -> bool {
-        self.threads().any(|thread| {
+    /// How many threads run or wait for a CPU just now.
+    pub fn runnable_threads(&self) -> u64 {
+        let runnable = self.threads().filter(|thread| {
             let stat = kernel::read(format!("/proc/{thread}/task/{thread}/stat").as_ref());
             // The name before the state may hold anything.
             stat.is_ok_and(|stat| {
                 stat.rsplit_once(')')
                     .is_some_and(|it| it.1.starts_with(" R"))
             })
-        })
+        });
+        runnable.count() as u64
     }
 
     /// How long each thread has waited for a CPU. It stands in for pressure, which v1 lacks.

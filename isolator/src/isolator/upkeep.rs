@@ -1,7 +1,7 @@
 //! Keeping the tiers and the containers as they were set.
 
 use super::Isolator;
-use crate::cgroup::{Knob, Limits, is_rushing};
+use crate::cgroup::{Controller, Knob, Limits, is_rushing};
 use crate::container::Container;
 use crate::error::Result;
 use crate::placement::Tier;
@@ -65,6 +65,16 @@ impl Isolator {
         let tiers = Tier::BOTH.map(|tier| &self.layout.tier(tier).branch);
         let mut branches = self.layout.parent.iter().chain(tiers);
         branches.try_for_each(|branch| self.repairs.thaw(&branch.cgroup))
+    }
+
+    /// Before Linux 5.19 a reclaim lowers `memory.high`, and an earlier run may have died within one.
+    pub(super) fn end_reclaim(&self) -> Result<()> {
+        let tier = &self.layout.tier(Tier::Revocable).branch.cgroup;
+        let reclaim = tier.file(Controller::Memory, "memory.reclaim");
+        if reclaim.is_some_and(|path| path.exists()) {
+            return Ok(());
+        }
+        self.repairs.mend(tier, Knob::High, None)
     }
 
     fn mend_parent(&self) -> Result<()> {

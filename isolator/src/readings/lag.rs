@@ -12,6 +12,7 @@ use super::Memory;
 use super::group::memory;
 use crate::cgroup::{Version, subtree};
 use crate::kernel;
+use crate::urgency::thread_cpu;
 
 /// Pauses between surveys, in multiples of what one cost: 5% of a CPU at most, and 0.5% while
 /// usage stands still. It can stand still at a limit while cache gives way to a task.
@@ -125,14 +126,6 @@ impl LagGuard {
             cost: thread_cpu().saturating_sub(cpu_before),
         }
     }
-}
-
-/// Not the wall clock, which would stretch the pauses just when the host is busy.
-fn thread_cpu() -> Duration {
-    nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID
-        .now()
-        .map(Duration::from)
-        .unwrap_or_default()
 }
 
 fn bounded(reported: Memory, leaves: Memory, usage_at_survey: u64, usage: u64) -> Memory {
