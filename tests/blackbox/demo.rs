@@ -8,11 +8,11 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
-            tells_the_whole_story_from_real_readings,
+        [Cgroups] => tells_the_whole_story_from_real_readings;
+        [Cgroups, Host] =>
             ctrl_c_leaves_nothing_behind,
             a_closed_pipe_leaves_nothing_behind;
-        [Root] => says_what_it_needs_when_it_may_not_make_cgroups;
+        [Root, Host] => says_what_it_needs_when_it_may_not_make_cgroups;
     }
 }
 

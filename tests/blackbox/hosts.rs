@@ -15,7 +15,7 @@ pub fn tests() -> Vec<Test> {
             a_host_that_lacks_the_user_is_skipped,
             a_job_that_no_host_can_run_fails_with_each_reason,
             an_unreachable_agents_job_is_not_run_again;
-        [DirectCgroups, Namespaces] => a_host_that_lacks_the_directory_or_program_is_skipped;
+        [DirectCgroups, Namespaces, Host] => a_host_that_lacks_the_directory_or_program_is_skipped;
     }
 }
 

@@ -111,7 +111,13 @@ fn a_frozen_forker_is_killed_and_a_crash_leaves_nothing_frozen(world: &World) {
 
 fn a_task_that_stays_frozen_is_ended(world: &World) {
     let up = probed(world).flag("--max-starvation", "1s").start();
-    let (job, _) = borrow((world, &up), "job", "--mem 32M", "exit-on-term 0", "stay");
+    let (job, _) = borrow(
+        (world, &up),
+        "job",
+        "--mem 32M --no-requeue",
+        "exit-on-term 0",
+        "stay",
+    );
     world.touch("slow");
     assert_contains(&revocation(&up, &job), "starved for 1s, since the probe");
     assert_contains(&up.client("logs").arg(&job).ok(), "terminated");

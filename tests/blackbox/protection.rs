@@ -51,7 +51,8 @@ fn a_slow_fall_asks_the_lowest_priority_to_stop(world: &World) {
     let up = small_host(world).flag("--max-swap", "0").start();
     let at = (world, &up);
     let (_, large) = borrow(at, "large", "--mem 200M", "hold 180", "stay");
-    let flags = "--mem 80M --priority=-1";
+    // A second attempt would replace the output of the first.
+    let flags = "--mem 80M --priority=-1 --no-requeue";
     let (job, _) = borrow(at, "small", flags, "exit-on-term 0 hold 60", "stay");
     serve(world, &up, "hold 170 sleep 300 grow 50 60");
     assert_contains(&revocation(&up, &job), "below the margin of 64 MiB");

@@ -11,10 +11,11 @@ pub fn tests() -> Vec<Test> {
         [Cgroups] =>
             tasks_outlive_a_stopped_agent,
             tasks_outlive_a_crashed_agent,
+            a_job_lost_with_its_host_runs_again;
+        [Cgroups, Host] =>
             a_follower_misses_nothing_across_a_restart,
             an_agent_finds_the_live_master_and_returns_to_it,
             a_kill_sent_to_an_absent_agent_arrives_later,
-            a_job_lost_with_its_host_runs_again,
             a_state_directory_serves_one_agent_of_a_known_version,
             a_user_reaches_the_sandbox_of_a_closed_state_directory,
             short_tasks_leave_nothing_in_the_agent;

@@ -5,7 +5,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
+        [Cgroups, Host] =>
             a_master_crash_loses_no_job_and_starts_none_twice,
             run_rides_out_a_master_restart,
             a_batch_goes_on_after_a_master_crash,

@@ -9,7 +9,7 @@ use crate::harness::prelude::*;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [Cgroups] =>
+        [Cgroups, Host] =>
             streams_stay_apart_and_the_exit_code_is_the_commands,
             user_directory_and_environment_are_the_callers,
             env_and_workdir_override_the_callers,
@@ -18,7 +18,7 @@ pub fn tests() -> Vec<Test> {
             ctrl_c_ends_the_task,
             a_second_ctrl_c_ends_a_task_that_ignores_the_first,
             without_mem_gleaner_chooses_a_size;
-        [] => without_a_master_run_fails_and_names_the_address;
+        [Host] => without_a_master_run_fails_and_names_the_address;
     }
 }
 

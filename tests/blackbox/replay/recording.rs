@@ -9,8 +9,8 @@ const MIB: u64 = 1 << 20;
 
 pub fn tests() -> Vec<Test> {
     tests! {
-        [] =>
-            a_recording_replays,
+        [] => a_recording_replays;
+        [Host] =>
             a_gzipped_recording_is_whole_however_it_is_stopped,
             a_file_is_never_overwritten,
             a_closed_pipe_ends_the_recording;
