@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::figures::{Figures, quantile};
-use super::stage::{Group, Stage, cpus};
+use super::stage::{Gleaner, Group, Stage, cpus};
 use super::{rotated, rounds};
 use crate::harness::prelude::*;
 
@@ -156,7 +156,6 @@ fn measure(stage: &Stage, case: Case, arm: Arm, results: &mut Results) {
         for time in reaction_times(&up.log()).filter(|_| arm == Arm::Gleaner) {
             results.reactions.add(&row, "ms", time);
         }
-        up.stop();
     }
     if Cgroup::is_v2() {
         let units = "stop earlyoom systemd-oomd.socket systemd-oomd bench.slice";
@@ -165,10 +164,10 @@ fn measure(stage: &Stage, case: Case, arm: Arm, results: &mut Results) {
 }
 
 /// An estimator would learn from one round and lend less in the next, so the pool is fixed.
-fn start_under_gleaner(stage: &Stage, victim: &str) -> Daemon {
+fn start_under_gleaner(stage: &Stage, victim: &str) -> Gleaner {
     let size = VICTIM_MIB + 10;
     let pool = format!("cpus:{};mem:{}", cpus(), size * VICTIMS as u64);
-    let up = stage.gleaner().fixed_pool(&pool).start();
+    let up = Gleaner(stage.gleaner().fixed_pool(&pool).start());
     let run =
         format!("run -d --revocable --no-requeue --grace 0 --mem {size} --jobs {VICTIMS} --each -");
     let victim = victim.replace("stay", "say {} stay");

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::figures::Figures;
 use super::loads::TIDE;
-use super::stage::{Stage, cpus};
+use super::stage::{Gleaner, Stage, cpus};
 use super::{rotated, rounds};
 use crate::harness::prelude::*;
 
@@ -61,7 +61,7 @@ fn measure(stage: &Stage, arm: Arm, figures: &mut Figures) {
     for file in ["progress", "done", "task"] {
         drop(std::fs::remove_file(world.path(file)));
     }
-    let up = (arm == Arm::Gleaner).then(|| stage.gleaner().start());
+    let up = (arm == Arm::Gleaner).then(|| Gleaner(stage.gleaner().start()));
     let tide = format!("tide {} {SERVICE_MIB}", PERIOD.as_millis());
     let tide = world.workload(&tide).in_cgroup(&service.0).spawn();
     let start = Instant::now();
@@ -73,7 +73,7 @@ fn measure(stage: &Stage, arm: Arm, figures: &mut Figures) {
     let idle = elapsed * cpus() as f64 - service.0.cpu_usage_usec() as f64 / 1e6;
     let (progress, done) = (world.read("progress"), world.read("done"));
     assert!(tide.is_running(), "the service was killed");
-    up.as_ref().map(Daemon::stop);
+    drop(up);
 
     let was_lost = |name: &&str| batch.killed.iter().any(|killed| killed == name);
     let lost = progress.lines().filter(was_lost).count() as f64 / progress.lines().count() as f64;

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use super::figures::Figures;
 use super::services::{Service, USER};
-use super::stage::{CpuTime, Stage, cpus};
+use super::stage::{CpuTime, Gleaner, Stage, cpus};
 use super::{rotated, rounds};
 use crate::harness::prelude::*;
 
@@ -109,11 +109,10 @@ impl Bench {
             &[Arm::Unprotected, Arm::Nice, Arm::Mesos, Arm::HostLoad],
             round,
         ) {
-            let up = (arm == Arm::HostLoad).then(|| self.stage.gleaner().start());
+            let up = (arm == Arm::HostLoad).then(|| Gleaner(self.stage.gleaner().start()));
             for batch in rotated(&BATCHES, round) {
-                self.beside(batch, arm, up.as_ref(), alone);
+                self.beside(batch, arm, up.as_deref(), alone);
             }
-            up.as_ref().map(Daemon::stop);
         }
         service.signal(Signal::SIGTERM);
         service.wait();
@@ -121,14 +120,13 @@ impl Bench {
 
     fn as_guaranteed_task(&mut self, round: usize) {
         self.drop_cache();
-        let up = self.stage.gleaner().start();
+        let up = Gleaner(self.stage.gleaner().start());
         let run = up.client(&format!("run -d --cpus 0.5 --mem 320 --user {USER}"));
         run.sh(&self.script).ok();
         let alone = self.alone();
         for batch in rotated(&BATCHES, round) {
             self.beside(batch, Arm::Guaranteed, Some(&up), alone);
         }
-        up.stop();
     }
 
     /// A page is charged to whoever read it first, and has to be the stage's.

@@ -15,6 +15,9 @@ pub struct Stage {
 /// A group on the stage. Dropping it kills what is in it.
 pub struct Group(pub Cgroup);
 
+/// Dropping it stops it. Its tiers are outside the world's cgroup, where nothing else would remove them.
+pub struct Gleaner(pub Daemon);
+
 impl Stage {
     pub fn limited_to(world: &World, mebibytes: u64) -> Self {
         let memory = world.cgroup().make_child("host");
@@ -52,6 +55,22 @@ impl Stage {
             Some(_) => plan.in_cgroup(&self.host),
             None => plan,
         }
+    }
+}
+
+impl std::ops::Deref for Gleaner {
+    type Target = Daemon;
+
+    fn deref(&self) -> &Daemon {
+        &self.0
+    }
+}
+
+impl Drop for Gleaner {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGCONT);
+        self.signal(Signal::SIGTERM);
+        self.wait();
     }
 }
 
