@@ -346,7 +346,10 @@ fn an_emptied_master_takes_up_volumes_and_the_reservations_that_tasks_use() {
         (before, kept, 0)
     );
     let destroyed = world.request(Change::Destroy(volume("v", true)));
-    assert!(matches!(destroyed, Err(Refusal::Conflict(why)) if why.contains("task \"t\"")));
+    // The master no longer knows whose it is, so only an operator would be told its name.
+    assert!(
+        matches!(destroyed, Err(Refusal::Conflict(why)) if why.contains("a task that you may not see"))
+    );
 }
 
 #[test]
