@@ -15,7 +15,7 @@ struct Bob<'a>(&'a World);
 
 impl<'a> Bob<'a> {
     fn log_in(world: &'a World) -> Self {
-        let script = "useradd --create-home --uid 1001 bob && systemctl start user@1001";
+        let script = "useradd --create-home --uid 4001 bob && systemctl start user@4001";
         world.command("sh").args(["-c", script]).ok();
         Self(world)
     }
@@ -23,14 +23,14 @@ impl<'a> Bob<'a> {
 
 impl Drop for Bob<'_> {
     fn drop(&mut self) {
-        let script = "systemctl stop user@1001; userdel --force --remove bob";
+        let script = "systemctl stop user@4001; userdel --force --remove bob";
         self.0.command("sh").args(["-c", script]).output();
     }
 }
 
 fn two_users_each_run_their_own_with_no_settings(world: &World) {
     let _bob = Bob::log_in(world);
-    let users = [(SESSION_USER, 1000), ("bob", 1001)];
+    let users = [(SESSION_USER, 1000), ("bob", 4001)];
     let gleaner = |(name, uid): (&str, u32), words: &str| {
         (world.command(world.gleaner_path()).words(words).user(name))
             .env("HOME", format!("/home/{name}"))

@@ -79,6 +79,8 @@ async fn start(dir: &Path) -> Result<Both> {
     // The story is shorter than the adaptive estimator's shortest horizon.
     agent.estimator.kind = gleaner_agent::EstimatorKind::Fraction;
     agent.estimator.window = WINDOW;
+    // The story has a revocation, which a wait in swap would prevent.
+    agent.protection.max_swap_bytes = Some(0);
     Both::start(master, agent)
         .await
         .context("the demo cannot start")

@@ -75,6 +75,8 @@ impl DaemonPlan {
         // The disk is the whole machine's, so one test's I/O would throttle another's tasks.
         if role != Role::Master && std::env::var_os("BLACKBOX_MEASURE").is_none() {
             plan = plan.env("GLEANER_MAX_DISK_WAIT", "100%");
+            // With swap, the pace of a fall decides between a page-out and a revocation.
+            plan = plan.env("GLEANER_MAX_SWAP", "0");
         }
         if role == Role::Up {
             plan = plan.flag("--agent-listen", ANY_PORT);
